@@ -1,0 +1,63 @@
+//! The one place that turns messages into bytes.
+//!
+//! bincode is not self-describing, so any change to a message needs a new [`crate::frame::VERSION`].
+//! No message type is recursive: the limit would not protect the stack.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::frame::MAX_HEAD;
+
+const CONFIG: bincode::config::Configuration<
+    bincode::config::LittleEndian,
+    bincode::config::Varint,
+    bincode::config::Limit<{ 2 * MAX_HEAD }>,
+> = bincode::config::standard().with_limit();
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("malformed message: {0}")]
+    Malformed(bincode::error::DecodeError),
+    #[error("malformed message: {0} bytes left over")]
+    Trailing(usize),
+}
+
+pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
+    bincode::serde::encode_to_vec(message, CONFIG).expect("message types always serialise")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    match bincode::serde::borrow_decode_from_slice(bytes, CONFIG) {
+        Ok((message, used)) if used == bytes.len() => Ok(message),
+        Ok((_, used)) => Err(DecodeError::Trailing(bytes.len() - used)),
+        Err(error) => Err(DecodeError::Malformed(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::local::ToAgent;
+    use crate::peer::PeerMessage;
+
+    #[test]
+    fn a_false_length_allocates_nothing() {
+        let claim = encode(&(1u64 << 46));
+        assert!(decode::<String>(&claim).is_err());
+        assert!(decode::<Vec<u64>>(&claim).is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn whatever_decodes_can_be_sent_on(bytes in prop::collection::vec(0u8..12, 0..40)) {
+            if let Ok(message) = decode::<PeerMessage>(&bytes) {
+                prop_assert!(decode::<PeerMessage>(&encode(&message)).is_ok());
+            }
+            if let Ok(message) = decode::<ToAgent>(&bytes) {
+                prop_assert!(decode::<ToAgent>(&encode(&message)).is_ok());
+            }
+        }
+    }
+}

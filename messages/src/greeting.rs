@@ -1,0 +1,45 @@
+//! The one exchange on a new TLS connection, before it becomes a link.
+
+use serde::{Deserialize, Serialize};
+
+use crate::HostName;
+
+pub const MAX_GREETING: usize = 16 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub enum Greeting {
+    /// A member opens a link. The name counts only if its certificate bears it.
+    Member(HostName),
+    /// A newcomer asks the manager for a certificate.
+    Join(Application),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Application {
+    pub secret: [u8; 16],
+    pub name: HostName,
+    pub public_key: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Welcome {
+    Linked,
+    /// The two hosts called each other at once, and the other connection wins.
+    Crossed,
+    Joined {
+        certificate: Vec<u8>,
+    },
+    Refused(JoinRefusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum JoinRefusal {
+    #[error("the manager does not know this token; make a new one with `fairing token`")]
+    UnknownToken,
+    #[error("the token has expired; make a new one with `fairing token`")]
+    Expired,
+    #[error("the token is used up; make a new one with `fairing token --uses N`")]
+    UsedUp,
+    #[error("the cluster already has a host named {0}; choose another with --name")]
+    NameTaken(HostName),
+}

@@ -1,0 +1,265 @@
+//! What a job asks for, and what became of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::step::StepFailure;
+use crate::{AttemptId, Environment, HostName, IndexSet, JobId, KeeperId, OsText, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    pub ranks: u32,
+    /// Spread the ranks evenly over this many hosts. Without it they are packed.
+    pub hosts: Option<u32>,
+    /// Slots per rank.
+    pub cpus: u32,
+    /// Bytes per host.
+    pub memory: u64,
+    /// Devices per host.
+    pub gpus: u32,
+    pub time: Option<Duration>,
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self { ranks: 1, hosts: None, cpus: 1, memory: 0, gpus: 0, time: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Array {
+    pub indexes: IndexSet,
+    /// The most tasks that run at once.
+    pub limit: Option<u32>,
+}
+
+/// The part of a job that any user may see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: String,
+    pub queue: String,
+    pub project: Option<String>,
+    pub resources: Resources,
+    pub array: Option<Array>,
+    /// Jobs that must succeed first.
+    pub after: Vec<JobId>,
+    pub rerun: bool,
+    /// Where a batch job writes. A foreground job has no files and no program: its client starts a step.
+    pub files: Option<OutputFiles>,
+}
+
+/// Absolute paths in which `%j` is the job, `%a` the array index and `%%` a percent sign.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFiles {
+    pub stdout: OsText,
+    /// Without it, stderr joins stdout.
+    pub stderr: Option<OsText>,
+}
+
+/// The part of a job that only its owner may see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// The text of a script, which then stands in for the first argument.
+    pub script: Option<OsText>,
+    pub arguments: Vec<OsText>,
+    pub environment: Environment,
+    pub directory: OsText,
+    pub umask: u32,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Code(0);
+
+    /// The status that a shell would give.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal | 128,
+        }
+    }
+}
+
+/// Why a process could not be started.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchError {
+    pub stage: LaunchStage,
+    /// The path or name that the stage worked on.
+    pub subject: String,
+    pub errno: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchStage {
+    /// The host's own preparations, which no job can get wrong.
+    Prepare,
+    User,
+    Directory,
+    Output,
+    Execute,
+}
+
+impl LaunchError {
+    /// What a shell does with the same mistake.
+    pub fn exit(&self) -> Exit {
+        const ENOENT: i32 = 2;
+        Exit::Code(match (self.stage, self.errno) {
+            (LaunchStage::Execute, ENOENT) => 127,
+            (LaunchStage::Execute, _) => 126,
+            _ => 1,
+        })
+    }
+}
+
+/// Why a task ended, where its exit status does not say it all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    NotStarted(LaunchError),
+    Cancelled {
+        by: String,
+    },
+    /// The `fairing run` that it belonged to is gone.
+    Abandoned,
+    Timeout {
+        limit: Duration,
+    },
+    /// The host came back without it.
+    Lost {
+        host: HostName,
+    },
+    /// The keeper was told to end everything.
+    Shutdown,
+    DependencyFailed(JobId),
+    Step(StepFailure),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub exit: Option<Exit>,
+    pub cause: Option<Cause>,
+}
+
+impl Outcome {
+    pub fn state(&self) -> State {
+        match &self.cause {
+            None if self.exit == Some(Exit::SUCCESS) => State::Completed,
+            Some(Cause::Cancelled { .. } | Cause::Abandoned | Cause::DependencyFailed(_))
+            | Some(Cause::Step(StepFailure::Interrupted { .. })) => State::Cancelled,
+            Some(Cause::Timeout { .. }) => State::Timeout,
+            Some(Cause::Lost { .. } | Cause::Shutdown) => State::Lost,
+            None | Some(Cause::NotStarted(_) | Cause::Step(_)) => State::Failed,
+        }
+    }
+
+    /// The status for a command that stands in for the task. It is 0 only on success.
+    pub fn status(&self) -> u8 {
+        match self.exit.map(Exit::status) {
+            Some(status) if status != 0 || self.cause.is_none() => status,
+            _ => 1,
+        }
+    }
+}
+
+impl From<Cause> for Outcome {
+    fn from(cause: Cause) -> Self {
+        Self { exit: None, cause: Some(cause) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Pending,
+    Held,
+    Running,
+    Unknown,
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    Lost,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Held => "held",
+            Self::Running => "running",
+            Self::Unknown => "unknown",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Timeout => "timeout",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+/// A job as submitted. It never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub owner: User,
+    /// The host that it was submitted on.
+    pub origin: HostName,
+    pub submitted: Timestamp,
+    pub spec: JobSpec,
+}
+
+/// How far a job has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Tasks that have never started.
+    pub pending: IndexSet,
+    /// Tasks that wait to run again, with the attempts that they have had.
+    pub requeued: BTreeMap<u32, u32>,
+    pub held: bool,
+    pub succeeded: u64,
+    pub unsuccessful: u64,
+    /// The first task that did not succeed.
+    pub first_failure: Option<(u32, Outcome)>,
+    /// The tasks that were still waiting when the whole job was called off.
+    pub withdrawn: Option<(IndexSet, Cause)>,
+    pub ended: Option<Timestamp>,
+}
+
+/// One attempt's share of one host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub host: HostName,
+    pub keeper: KeeperId,
+    pub ranks: u32,
+    pub gpus: Vec<u32>,
+}
+
+/// The latest attempt of a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub attempt: AttemptId,
+    /// The first seat runs the batch program. A task that was cancelled while it waited has none.
+    pub seats: Vec<Seat>,
+    pub started: Option<Timestamp>,
+    /// Known as soon as the task starts to end.
+    pub outcome: Option<Outcome>,
+    /// Set once nothing of the task remains on any host.
+    pub ended: Option<Timestamp>,
+}

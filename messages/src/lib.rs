@@ -1,0 +1,26 @@
+//! What Fairing's processes say to each other, and the records that they keep.
+//!
+//! There is one module per conversation, and no behaviour or I/O. Types in [`job`] and [`host`] are
+//! also stored as JSON, so their field and variant names are part of the store's format.
+
+pub mod codec;
+pub mod fence;
+pub mod frame;
+pub mod greeting;
+pub mod host;
+pub mod job;
+pub mod keeper;
+pub mod local;
+pub mod peer;
+pub mod pmi;
+pub mod report;
+pub mod request;
+pub mod step;
+
+mod ids;
+mod index_set;
+mod text;
+
+pub use ids::{AttemptId, BadHostName, HostName, JobId, JobKey, KeeperId, StepId, TaskId, Timestamp};
+pub use index_set::{BadIndexSet, IndexSet};
+pub use text::{Environment, OsText};
