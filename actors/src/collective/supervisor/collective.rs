@@ -1,0 +1,393 @@
+//! The supervisor's state for one set of participants.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fairing_messages::fence::{
+    Attendance, CollectiveView, FenceError, Frame, FromSupervisor, Group, Patience, PeerSignal, Reset, Tally,
+    ToSupervisor, Wait,
+};
+use fairing_messages::step::Outline;
+use fairing_messages::{HostName, IndexSet};
+
+use super::{ContextId, Effect};
+use crate::collective::context::{Context, Input, Output};
+use crate::collective::holdup::{holdup, members};
+use crate::collective::shape::{Dropped, Shape, fits};
+use crate::collective::tally::Settling;
+use crate::collective::vigil::{Inquiry, Vigil, timeout_of};
+use crate::pool::NoBuffer;
+
+/// A delivered context whose sends have not completed by then is reset.
+const FINALIZE_WITHIN: Duration = Duration::from_secs(300);
+const FIRST_PEER: u32 = 0;
+
+type Effects = Vec<Effect>;
+type Payload = Result<Bytes, NoBuffer>;
+
+struct Slot {
+    sequence: u32,
+    /// Set once it has delivered.
+    finalize_by: Option<Instant>,
+}
+
+pub(super) struct Collective {
+    index: usize,
+    outline: Arc<Outline>,
+    group: Group,
+    /// The host of each peer.
+    hosts: Vec<u32>,
+    local_ranks: IndexSet,
+    shape: Shape,
+    tally: Tally,
+    contexts: BTreeMap<ContextId, Slot>,
+    contexts_made: u64,
+    vigil: Option<Vigil>,
+    inquiries: BTreeMap<u32, Inquiry>,
+    /// Neighbours whose link is down.
+    cut_off: BTreeSet<u32>,
+}
+
+impl Collective {
+    pub fn new(index: usize, outline: Arc<Outline>, host: u32, group: Group) -> Option<Self> {
+        let layout = &outline.layout;
+        layout.host_of(group.ranks.last()?)?;
+        let has_members = |&host: &u32| layout.ranks(host).any(|rank| group.ranks.contains(rank));
+        let hosts: Vec<u32> = (0..layout.host_count()).filter(has_members).collect();
+        let me = hosts.binary_search(&host).ok()? as u32;
+        Some(Self {
+            index,
+            local_ranks: members(&group, layout.ranks(host)),
+            shape: Shape::new(me, hosts.len() as u32, outline.fence),
+            outline,
+            group,
+            hosts,
+            tally: Tally::default(),
+            contexts: BTreeMap::new(),
+            contexts_made: 0,
+            vigil: None,
+            inquiries: BTreeMap::new(),
+            cut_off: BTreeSet::new(),
+        })
+    }
+
+    /// Whatever the last supervisor had not sent is lost, so send it all again.
+    pub fn resume(&mut self, tally: Tally, out: &mut Effects) {
+        self.tally = tally;
+        self.announce_reset(self.shape.neighbours(), out);
+        self.tell_local(FromSupervisor::Recall(None), out);
+    }
+
+    pub fn on_local(&mut self, call: ToSupervisor, payload: Payload, now: Instant, out: &mut Effects) {
+        match call {
+            ToSupervisor::Wait(wait) => self.wait(wait, payload, now, out),
+            ToSupervisor::Withdraw => self.vigil = None,
+            ToSupervisor::GiveUp(sequence, error) => self.fail(sequence, error, out),
+            ToSupervisor::Replay { sequence, sizes, to } => match payload {
+                Ok(result) if fits(&sizes, self.hosts.len(), result.len()) => {
+                    let context = Context::recalled(self.shape.clone(), &sizes, &result);
+                    let id =
+                        self.start(context, Slot { sequence, finalize_by: Some(now + FINALIZE_WITHIN) }, out);
+                    let peers = to.map_or_else(
+                        || self.shape.neighbours(),
+                        |host| self.peer(host).into_iter().collect(),
+                    );
+                    out.extend(peers.into_iter().map(|peer| Effect::Feed(id, Input::Resend(peer))));
+                }
+                // A neighbour that still needs this result would otherwise wait for ever.
+                _ => self.reset(Reset { first: sequence, last: sequence, error: self.no_buffer() }, out),
+            },
+        }
+    }
+
+    fn wait(&mut self, wait: Wait, payload: Payload, now: Instant, out: &mut Effects) {
+        let (sequence, complete) = (wait.sequence, wait.missing.is_empty());
+        if sequence != self.tally.next {
+            return;
+        }
+        if self.vigil.replace(Vigil::new(wait, now)).is_none() && sequence == 0 {
+            out.extend(
+                self.shape.neighbours().into_iter().map(|peer| Effect::Prepare(self.hosts[peer as usize])),
+            );
+        }
+        match payload {
+            Ok(data) if complete => self.feed(sequence, Input::Local(data), out),
+            Ok(_) => {}
+            Err(NoBuffer) => self.fail(sequence, self.no_buffer(), out),
+        }
+    }
+
+    pub fn on_peer(
+        &mut self,
+        host: u32,
+        signal: PeerSignal,
+        payload: Payload,
+        now: Instant,
+        out: &mut Effects,
+    ) {
+        let Some(peer) = self.peer(host) else { return out.push(Effect::Dropped(Dropped::WrongSender)) };
+        match signal {
+            PeerSignal::Frame { sequence, frame, follows } => {
+                self.on_frame(peer, sequence, frame, follows, payload, out)
+            }
+            PeerSignal::Reset(reset) => self.reset(reset, out),
+            PeerSignal::Overdue(sequence, patience) => self.on_appeal(peer, sequence, patience, now, out),
+            PeerSignal::Ask(sequence) => {
+                self.send(peer, PeerSignal::Tell(sequence, self.attendance(sequence, now)), out)
+            }
+            PeerSignal::Tell(sequence, attendance) => {
+                if let Some(inquiry) = self.inquiries.get_mut(&sequence) {
+                    inquiry.answers.insert(peer, attendance);
+                    if inquiry.answers.len() == self.hosts.len() {
+                        self.conclude(sequence, out);
+                    }
+                }
+            }
+            PeerSignal::Extend(sequence, by) => {
+                self.vigil
+                    .iter_mut()
+                    .filter(|vigil| vigil.sequence == sequence)
+                    .for_each(|vigil| vigil.extend(by, now));
+            }
+        }
+    }
+
+    fn on_frame(
+        &mut self,
+        peer: u32,
+        sequence: u32,
+        frame: Frame,
+        follows: Option<Box<Reset>>,
+        payload: Payload,
+        out: &mut Effects,
+    ) {
+        let size =
+            payload.as_ref().map_or_else(|_| frame.sizes.iter().map(|&size| size as usize).sum(), Bytes::len);
+        let peers = match self.shape.check(peer, &frame, size) {
+            Ok(peers) => peers,
+            Err(reason) => return out.push(Effect::Dropped(reason)),
+        };
+        follows.into_iter().for_each(|reset| self.reset(*reset, out));
+        if self.tally.is_settled(sequence) {
+            return out.push(Effect::Dropped(Dropped::Stale));
+        }
+        if sequence > self.tally.horizon() {
+            let (sender, expected) = (self.name(peer).clone(), self.tally.next);
+            let error = FenceError::OutOfSequence { sender, got: sequence, expected };
+            return self.tell_local(FromSupervisor::Fatal(expected, error), out);
+        }
+        match payload {
+            Ok(payload) => self.feed(sequence, Input::Frame { peers, sizes: frame.sizes, payload }, out),
+            Err(NoBuffer) => self.fail(sequence, self.no_buffer(), out),
+        }
+    }
+
+    pub fn on_output(&mut self, id: ContextId, output: Output, now: Instant, out: &mut Effects) {
+        let Some(slot) = self.contexts.get_mut(&id) else { return };
+        let sequence = slot.sequence;
+        match output {
+            Output::Send { to, frame, payload } => {
+                let follows =
+                    self.tally.reset.as_ref().filter(|reset| reset.last.checked_add(1) == Some(sequence));
+                let signal = PeerSignal::Frame { sequence, frame, follows: follows.cloned().map(Box::new) };
+                let (host, group) = (self.hosts[to as usize], self.group.clone());
+                out.push(Effect::Send { host, group, signal, payload, context: Some(id) });
+            }
+            Output::Deliver(parts) => {
+                slot.finalize_by = Some(now + FINALIZE_WITHIN);
+                self.tally.deliver();
+                let took = self.vigil.take().map_or(Duration::ZERO, |vigil| now - vigil.since);
+                let sizes = parts.iter().map(|part| part.len() as u32).collect();
+                out.push(Effect::Local(
+                    self.group.clone(),
+                    FromSupervisor::Delivered { sequence, sizes },
+                    parts,
+                ));
+                out.push(Effect::Completed { algorithm: self.shape.algorithm(), took });
+            }
+            Output::Dropped(reason) => out.push(Effect::Dropped(reason)),
+            Output::TooLarge => self.fail(sequence, FenceError::TooLarge, out),
+            Output::Finished => {
+                self.contexts.remove(&id);
+                out.push(Effect::Stop { context: id, reset: false });
+            }
+        }
+    }
+
+    /// Its frames may not have gone out, so the peers must hear of it even if it had delivered.
+    pub fn on_death(&mut self, id: ContextId, out: &mut Effects) {
+        if let Some(Slot { sequence, .. }) = self.contexts.remove(&id) {
+            let error = FenceError::Panicked { host: self.name(self.shape.me).clone() };
+            self.reset(Reset { first: sequence, last: sequence, error }, out);
+        }
+    }
+
+    pub fn on_link_up(&mut self, host: u32) {
+        self.cut_off.remove(&host);
+    }
+
+    pub fn on_link_lost(&mut self, host: u32, out: &mut Effects) {
+        let Some(peer) = self.peer(host).filter(|peer| self.shape.neighbours().contains(peer)) else {
+            return;
+        };
+        self.cut_off.insert(host);
+        self.announce_reset([peer], out);
+        self.tell_local(FromSupervisor::Recall(Some(host)), out);
+        let live = self.contexts.iter().filter(|(_, slot)| slot.finalize_by.is_none());
+        out.extend(live.map(|(&id, _)| Effect::Feed(id, Input::Resend(peer))));
+    }
+
+    pub fn tick(&mut self, now: Instant, out: &mut Effects) {
+        self.stop_where(|slot| slot.finalize_by.is_some_and(|by| by <= now), out);
+        while let Some((&sequence, _)) = self.inquiries.iter().find(|(_, inquiry)| inquiry.until <= now) {
+            self.conclude(sequence, out);
+        }
+        let Some(vigil) = self.vigil.as_mut().filter(|vigil| vigil.deadline.is_some_and(|at| at <= now))
+        else {
+            return;
+        };
+        let (sequence, Some(patience)) = (vigil.sequence, vigil.patience) else { return };
+        if vigil.appealed {
+            let answers = [
+                (self.name(FIRST_PEER), None),
+                (self.name(self.shape.me), Some(self.attendance(sequence, now))),
+            ];
+            self.fail(
+                sequence,
+                FenceError::TimedOut { after: timeout_of(patience), holdup: holdup(answers) },
+                out,
+            );
+        } else {
+            vigil.appeal(now);
+            self.send(FIRST_PEER, PeerSignal::Overdue(sequence, patience), out);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let finalizing = self.contexts.values().filter_map(|slot| slot.finalize_by);
+        let inquiries = self.inquiries.values().map(|inquiry| inquiry.until);
+        finalizing.chain(inquiries).chain(self.vigil.as_ref().and_then(|vigil| vigil.deadline)).min()
+    }
+
+    pub fn view(&self, now: Instant) -> CollectiveView {
+        CollectiveView {
+            group: self.group.clone(),
+            next: self.tally.next,
+            waited: self.vigil.as_ref().map(|vigil| now - vigil.since),
+            attendance: self.attendance(self.tally.next, now),
+        }
+    }
+
+    fn on_appeal(&mut self, peer: u32, sequence: u32, patience: Patience, now: Instant, out: &mut Effects) {
+        if self.tally.reset_error(sequence).is_some() {
+            return self.announce_reset([peer], out);
+        }
+        // The appellant knows of resets that have not come this far yet. It will judge for itself.
+        if sequence > self.tally.horizon() {
+            return;
+        }
+        if !self.inquiries.contains_key(&sequence) {
+            (0..self.shape.size).for_each(|peer| self.send(peer, PeerSignal::Ask(sequence), out));
+        }
+        self.inquiries.entry(sequence).or_insert_with(|| Inquiry::new(patience, now)).appellants.push(peer);
+    }
+
+    fn conclude(&mut self, sequence: u32, out: &mut Effects) {
+        let Some(mut inquiry) = self.inquiries.remove(&sequence) else { return };
+        if let Some(by) = inquiry.reprieve() {
+            return inquiry
+                .appellants
+                .iter()
+                .for_each(|&peer| self.send(peer, PeerSignal::Extend(sequence, by), out));
+        }
+        let holdup =
+            holdup((0..self.shape.size).map(|peer| (self.name(peer), inquiry.answers.remove(&peer))));
+        let error = FenceError::TimedOut { after: timeout_of(inquiry.patience), holdup };
+        self.reset(Reset { first: sequence, last: sequence, error }, out);
+        // The usual path may be the very thing that is broken.
+        self.announce_reset((0..self.shape.size).filter(|&peer| peer != self.shape.me), out);
+    }
+
+    fn attendance(&self, sequence: u32, now: Instant) -> Attendance {
+        let vigil = self.vigil.as_ref().filter(|vigil| vigil.sequence == sequence);
+        let missing = match vigil {
+            Some(vigil) => vigil.missing.clone(),
+            None if sequence < self.tally.next => IndexSet::default(),
+            None => self.local_ranks.clone(),
+        };
+        let unreachable = self.cut_off.iter().map(|&host| self.outline.layout.host(host).clone()).collect();
+        Attendance { missing, quiet_for: vigil.map(|vigil| now - vigil.last_arrival), unreachable }
+    }
+
+    fn fail(&mut self, sequence: u32, error: FenceError, out: &mut Effects) {
+        if !self.tally.is_settled(sequence) {
+            self.reset(Reset { first: sequence, last: sequence, error }, out);
+        }
+    }
+
+    /// Applies a reset from any source, and passes it on if it is news.
+    fn reset(&mut self, reset: Reset, out: &mut Effects) {
+        let failed = Effect::Failed(reset.last, reset.error.clone());
+        if !self.tally.absorb(reset) {
+            return;
+        }
+        out.push(failed);
+        let tally = self.tally.clone();
+        self.stop_where(|slot| slot.finalize_by.is_none() && tally.is_settled(slot.sequence), out);
+        self.vigil.take_if(|vigil| tally.is_settled(vigil.sequence));
+        self.announce_reset(self.shape.neighbours(), out);
+        tally.reset.into_iter().for_each(|reset| self.tell_local(FromSupervisor::Reset(reset), out));
+    }
+
+    fn announce_reset(&self, peers: impl IntoIterator<Item = u32>, out: &mut Effects) {
+        if let Some(reset) = &self.tally.reset {
+            peers.into_iter().for_each(|peer| self.send(peer, PeerSignal::Reset(reset.clone()), out));
+        }
+    }
+
+    fn feed(&mut self, sequence: u32, input: Input, out: &mut Effects) {
+        let live =
+            self.contexts.iter().find(|(_, slot)| slot.sequence == sequence && slot.finalize_by.is_none());
+        let id = match live {
+            Some((&id, _)) => id,
+            None => self.start(Context::new(self.shape.clone()), Slot { sequence, finalize_by: None }, out),
+        };
+        out.push(Effect::Feed(id, input));
+    }
+
+    fn start(&mut self, context: Context, slot: Slot, out: &mut Effects) -> ContextId {
+        self.contexts_made += 1;
+        let id = ContextId { collective: self.index, serial: self.contexts_made };
+        self.contexts.insert(id, slot);
+        out.push(Effect::Start(id, Box::new(context)));
+        id
+    }
+
+    fn stop_where(&mut self, mut doomed: impl FnMut(&Slot) -> bool, out: &mut Effects) {
+        let stopped = self.contexts.extract_if(.., |_, slot| doomed(slot));
+        out.extend(stopped.map(|(context, _)| Effect::Stop { context, reset: true }));
+    }
+
+    fn send(&self, peer: u32, signal: PeerSignal, out: &mut Effects) {
+        let (host, group) = (self.hosts[peer as usize], self.group.clone());
+        out.push(Effect::Send { host, group, signal, payload: Vec::new(), context: None });
+    }
+
+    fn tell_local(&self, message: FromSupervisor, out: &mut Effects) {
+        out.push(Effect::Local(self.group.clone(), message, Vec::new()));
+    }
+
+    fn peer(&self, host: u32) -> Option<u32> {
+        self.hosts.binary_search(&host).ok().map(|peer| peer as u32)
+    }
+
+    fn name(&self, peer: u32) -> &HostName {
+        self.outline.layout.host(self.hosts[peer as usize])
+    }
+
+    fn no_buffer(&self) -> FenceError {
+        FenceError::NoBuffer { host: self.name(self.shape.me).clone() }
+    }
+}

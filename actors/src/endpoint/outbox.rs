@@ -1,0 +1,196 @@
+//! The sending half of a link.
+
+use std::io::{self, IoSlice, Write};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+
+use bytes::Bytes;
+use fairing_messages::codec;
+use fairing_messages::frame::{
+    self, Account, FrameError, FrameHeader, HandlerId, Lane, MAX_CHUNK, MessageHeader, Routed, WINDOW,
+};
+use serde::Serialize;
+
+use super::queue::Queue;
+use super::{Completion, LinkError, lock};
+
+const LANES: [Lane; 2] = [Lane::Control, Lane::Bulk];
+/// Every conversation has a window of its own, so only a peer that has stopped reading gets this far.
+const OVERFLOW: [usize; 2] = [128 << 20, 2 << 30];
+const SLICES_PER_WRITE: usize = 32;
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub lane: Lane,
+    pub handler: HandlerId,
+    pub account: Account,
+    /// Copied, end to end.
+    pub head: [&'a [u8]; 2],
+    /// Shared, unless small.
+    pub payload: &'a [Bytes],
+}
+
+/// A handle on a link's send queue. It shares the queue with the endpoint, so neither sending nor
+/// destroying waits for a mailbox. Whatever is queued before the endpoint next runs goes in one write.
+#[derive(Clone)]
+pub struct Outbox(Arc<Mutex<State>>);
+
+struct State {
+    queues: [Queue; 2],
+    credit: [usize; 2],
+    /// Frame headers that go out before anything else.
+    prefix: Vec<u8>,
+    /// What is left of the chunk whose header is written or in `prefix`.
+    chunk: (Lane, usize),
+    /// Frames that must wait for the end of that chunk.
+    deferred: Vec<u8>,
+    failure: Option<LinkError>,
+    pump: Option<Waker>,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(State {
+            queues: Default::default(),
+            credit: [WINDOW; 2],
+            prefix: frame::preamble().to_vec(),
+            chunk: (Lane::Control, 0),
+            deferred: Vec::new(),
+            failure: None,
+            pump: None,
+        })))
+    }
+}
+
+impl Outbox {
+    /// Queues a typed message. If the link is down the message is lost, and its owner hears of that.
+    pub fn post<M: Serialize + Routed>(&self, message: &M, payload: &[Bytes], done: Option<Completion>) {
+        let head = codec::encode(message);
+        let (lane, account) = (message.lane(), message.account());
+        let outgoing = Outgoing { lane, handler: HandlerId::TYPED, account, head: [&head, &[]], payload };
+        let mut state = lock(&self.0);
+        let queued = if state.queues[lane as usize].len() > OVERFLOW[lane as usize] {
+            Err(LinkError::Overflow)
+        } else {
+            state.push(outgoing)
+        };
+        match (queued, done) {
+            (Ok(_), Some(done)) => state.queues[lane as usize].hold(done),
+            (Ok(_), None) => {}
+            (Err(error), done) => {
+                drop(state);
+                done.into_iter().for_each(|done| done.fail(&error));
+                self.fail(error);
+            }
+        }
+    }
+
+    /// Ends the link without waiting. On return every send has completed and no buffer is held.
+    pub fn destroy(&self) {
+        self.fail(LinkError::Cancelled);
+    }
+
+    pub(super) fn fail(&self, error: LinkError) {
+        let mut state = lock(&self.0);
+        let error = state.failure.get_or_insert(error).clone();
+        let (queues, pump) = (std::mem::take(&mut state.queues), state.pump.take());
+        drop(state);
+        queues.into_iter().for_each(|queue| queue.fail(&error));
+        pump.into_iter().for_each(Waker::wake);
+    }
+
+    /// The bytes that wait to be written.
+    pub fn backlog(&self) -> usize {
+        lock(&self.0).queues.iter().map(Queue::len).sum()
+    }
+
+    /// Has the next send wake `pump`.
+    pub(super) fn wake_on_send(&self, pump: &Waker) {
+        lock(&self.0).pump = Some(pump.clone());
+    }
+
+    pub(super) fn add_credit(&self, lane: Lane, bytes: usize) -> Result<(), FrameError> {
+        let credit = &mut lock(&self.0).credit[lane as usize];
+        *credit += bytes;
+        if *credit <= WINDOW { Ok(()) } else { Err(FrameError::Credit) }
+    }
+
+    pub(super) fn send_frame(&self, frame: FrameHeader) {
+        lock(&self.0).deferred.extend(frame.to_bytes());
+    }
+
+    /// Writes all that credit allows. Returns the bytes written, and whether `sink` took them all.
+    #[inline]
+    pub fn write_to(&self, sink: &mut (impl Write + ?Sized)) -> Result<(usize, bool), LinkError> {
+        let mut state = lock(&self.0);
+        if let Some(error) = &state.failure {
+            return Err(error.clone());
+        }
+        let mut total = 0;
+        while state.has_frame() {
+            match state.write_frame(sink) {
+                Ok(0) => return Err(LinkError::PeerGone),
+                Ok(written) => total += written,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok((total, false)),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok((total, true))
+    }
+}
+
+impl State {
+    /// Says whether it kept a reference to any of the payload.
+    #[inline]
+    fn push(&mut self, message: Outgoing<'_>) -> Result<bool, LinkError> {
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
+        let Outgoing { lane, handler, account, head, payload } = message;
+        let (head_len, payload_len) = (head[0].len() + head[1].len(), payload.iter().map(Bytes::len).sum());
+        let header = MessageHeader { head: head_len, payload: payload_len, account, handler }.checked()?;
+        let queue = &mut self.queues[lane as usize];
+        queue.copy(&header.to_bytes());
+        queue.copy(head[0]);
+        queue.copy(head[1]);
+        let shared = payload.iter().fold(false, |shared, buffer| queue.share(buffer) | shared);
+        if let Some(pump) = self.pump.take() {
+            pump.wake();
+        }
+        Ok(shared)
+    }
+
+    /// Begins the next chunk, if the last is finished, and says whether there is anything to write.
+    #[inline]
+    fn has_frame(&mut self) -> bool {
+        if self.chunk.1 == 0 {
+            self.prefix.append(&mut self.deferred);
+            for lane in LANES {
+                let size = self.queues[lane as usize].len().min(self.credit[lane as usize]).min(MAX_CHUNK);
+                if size > 0 {
+                    self.credit[lane as usize] -= size;
+                    self.prefix.extend_from_slice(&FrameHeader::Chunk(lane, size).to_bytes());
+                    self.chunk = (lane, size);
+                    break;
+                }
+            }
+        }
+        self.chunk.1 > 0 || !self.prefix.is_empty()
+    }
+
+    #[inline]
+    fn write_frame(&mut self, sink: &mut (impl Write + ?Sized)) -> io::Result<usize> {
+        let (lane, left) = self.chunk;
+        let queue = &mut self.queues[lane as usize];
+        let mut slices = [IoSlice::new(&self.prefix); SLICES_PER_WRITE];
+        let used = 1 + queue.gather(left, &mut slices[1..]);
+        let written = sink.write_vectored(&slices[..used])?;
+        let of_prefix = written.min(self.prefix.len());
+        self.prefix.drain(..of_prefix);
+        queue.advance(written - of_prefix);
+        self.chunk.1 -= written - of_prefix;
+        Ok(written)
+    }
+}

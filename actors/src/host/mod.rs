@@ -1,0 +1,11 @@
+//! Hosts as the manager sees them: who belongs to the cluster, and one actor for each.
+
+mod actor;
+mod directory;
+mod exec_host;
+mod roster;
+
+pub use actor::{HostActor, HostContext, HostEvents, HostMessage};
+pub use directory::Directory;
+pub use exec_host::{Assignment, Effect, ExecHost, HostEvent};
+pub use roster::{Roster, RosterMessage, TokenMint};

@@ -1,0 +1,153 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
+use fairing_messages::HostName;
+use fairing_messages::request::{JobRequest, Page, Refusal, Reply};
+use metrics::{counter, gauge};
+use tracing::debug;
+
+use super::{Batch, Caller, Effect, Queue, Ticket};
+use crate::endpoint::{LinkEvent, Mail};
+use crate::host::{Directory, HostEvents, HostMessage};
+use crate::store::{Store, timestamp};
+use crate::supervise::{Alarm, Timed, Vital};
+
+pub enum JobsMessage {
+    Request(Ticket, Caller, JobRequest),
+    HangUp(Ticket),
+    Link(LinkEvent),
+    /// A page from the store, on its way to the client.
+    Explain(Ticket, Page),
+}
+
+/// Sent to itself, so that it comes after everything already in the mailbox.
+struct Flush;
+
+crate::notices!(JobsMessage, Flush);
+
+/// One commit is under way at a time, and all that happens meanwhile goes into the next.
+pub struct Jobs {
+    queue: Queue,
+    store: Arc<dyn Store>,
+    hosts: Directory,
+    mail: Recipient<Mail>,
+    /// A flush is in the mailbox, or a commit is under way and a flush will follow it.
+    flushing: bool,
+    alarm: Alarm,
+    _vital: Vital,
+}
+
+impl Jobs {
+    /// The hosts' actors hear of their recovered jobs here, before any report can reach them.
+    pub fn new(mut queue: Queue, store: Arc<dyn Store>, hosts: Directory, mail: Recipient<Mail>) -> Self {
+        let recovered = queue.take_batch(timestamp());
+        let jobs = Self {
+            queue,
+            store,
+            hosts,
+            mail,
+            flushing: false,
+            alarm: Alarm::default(),
+            _vital: Vital("jobs"),
+        };
+        jobs.perform(recovered.effects);
+        jobs
+    }
+
+    fn request_flush(&mut self, ctx: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.flushing, true) {
+            ctx.address().do_send(Flush);
+        }
+    }
+
+    fn flush(&mut self, ctx: &mut Context<Self>) {
+        let Batch { changes, effects } = self.queue.take_batch(timestamp());
+        gauge!("fairing_jobs_live").set(self.queue.live_jobs() as f64);
+        self.wake_by(self.queue.deadline(), ctx);
+        self.flushing = !changes.is_empty();
+        if changes.is_empty() {
+            return self.perform(effects);
+        }
+        ctx.spawn(self.store.commit(changes).into_actor(self).map(|stored, jobs, ctx| {
+            stored.expect("the store outlives the jobs");
+            jobs.perform(effects);
+            jobs.flush(ctx);
+        }));
+    }
+
+    fn perform(&self, effects: Vec<Effect>) {
+        let mut assignments: HashMap<HostName, Vec<_>> = HashMap::new();
+        for effect in effects {
+            match effect {
+                Effect::Answer(ticket, answer) => self.mail.do_send(ticket.answer(answer)),
+                Effect::Assign(host, assignment) => assignments.entry(host).or_default().push(assignment),
+                Effect::Submitted => counter!("fairing_jobs_submitted_total").increment(1),
+                Effect::Started => counter!("fairing_tasks_started_total").increment(1),
+                Effect::Ended(state) => {
+                    counter!("fairing_tasks_ended_total", "state" => state.name()).increment(1)
+                }
+            }
+        }
+        for (host, assignments) in assignments {
+            self.hosts.send(&host, HostMessage::Assign(assignments));
+        }
+    }
+}
+
+impl Actor for Jobs {
+    type Context = Context<Self>;
+}
+
+impl Handler<JobsMessage> for Jobs {
+    type Result = ();
+
+    fn handle(&mut self, message: JobsMessage, ctx: &mut Context<Self>) {
+        match message {
+            JobsMessage::Request(ticket, caller, request) => {
+                debug!(user = ?caller.user.name, host = %caller.host, "job request");
+                if let (JobRequest::Submit(_), Some(trouble)) = (&request, self.store.trouble()) {
+                    return self.mail.do_send(ticket.answer(Err(Refusal::Store(trouble))));
+                }
+                self.queue.on_request(ticket, &caller, request, timestamp(), Instant::now());
+            }
+            JobsMessage::HangUp(ticket) => self.queue.on_hang_up(&ticket, timestamp()),
+            JobsMessage::Link(event) => self.queue.on_link(event, Instant::now()),
+            JobsMessage::Explain(ticket, mut page) => {
+                self.queue.explain(&mut page);
+                return self.mail.do_send(ticket.answer(Ok(Reply::Page(page))));
+            }
+        }
+        self.request_flush(ctx);
+    }
+}
+
+impl Handler<HostEvents> for Jobs {
+    type Result = ();
+
+    fn handle(&mut self, HostEvents(host, events): HostEvents, ctx: &mut Context<Self>) {
+        let now = timestamp();
+        events.into_iter().for_each(|event| self.queue.on_host(&host, event, now));
+        self.request_flush(ctx);
+    }
+}
+
+impl Handler<Flush> for Jobs {
+    type Result = ();
+
+    fn handle(&mut self, _: Flush, ctx: &mut Context<Self>) {
+        self.flush(ctx);
+    }
+}
+
+impl Timed for Jobs {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn ring(&mut self, ctx: &mut Context<Self>) {
+        self.queue.tick(timestamp(), Instant::now());
+        self.request_flush(ctx);
+    }
+}

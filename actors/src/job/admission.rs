@@ -1,0 +1,78 @@
+//! What a submission must look like, whatever state the cluster is in.
+
+use fairing_messages::job::{Program, Resources};
+use fairing_messages::request::{Invalid, Limit, Refusal, Submission};
+use fairing_messages::step::MAX_RANKS;
+
+pub const DEFAULT_QUEUE: &str = "default";
+pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_PATH_BYTES: usize = 4096;
+/// Arguments and environment together. Linux itself takes no more.
+const MAX_ARGUMENT_BYTES: usize = 6 << 20;
+const MAX_ARRAY_TASKS: usize = 100_000_000;
+const MAX_DEPENDENCIES: usize = 100_000;
+
+pub(super) fn at_most(what: Limit, size: usize, limit: usize) -> Result<(), Refusal> {
+    if size <= limit { Ok(()) } else { Err(Refusal::OverLimit { what, limit: limit as u64 }) }
+}
+
+fn require(holds: bool, otherwise: Invalid) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Refusal::Invalid(otherwise)) }
+}
+
+pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
+    let Resources { ranks, cpus, time, .. } = *wanted;
+    let hosts = wanted.hosts.unwrap_or(1);
+    require(ranks > 0 && hosts > 0 && cpus > 0 && time.is_none_or(|time| !time.is_zero()), Invalid::Zero)?;
+    require(ranks >= hosts, Invalid::FewerRanksThanHosts { ranks, hosts })?;
+    at_most(Limit::Ranks, ranks as usize, MAX_RANKS as usize)
+}
+
+/// Checks the submission, and puts it in its normal form.
+pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
+    let spec = &mut submission.spec;
+    if spec.queue.is_empty() {
+        spec.queue = DEFAULT_QUEUE.into();
+    }
+    for name in [&spec.name, &spec.queue].into_iter().chain(&spec.project) {
+        at_most(Limit::NameBytes, name.len(), MAX_NAME_BYTES)?;
+        require(!name.is_empty() && !name.contains(char::is_control), Invalid::Name)?;
+    }
+    if spec.queue != DEFAULT_QUEUE {
+        return Err(Refusal::UnknownQueue(spec.queue.clone()));
+    }
+    check_resources(&spec.resources)?;
+    spec.after.sort_unstable();
+    spec.after.dedup();
+    at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
+    if let Some(array) = &spec.array {
+        require(!array.indexes.is_empty() && array.limit != Some(0), Invalid::Zero)?;
+        at_most(Limit::ArrayTasks, array.indexes.len() as usize, MAX_ARRAY_TASKS)?;
+    }
+    let (Some(program), Some(files)) = (&submission.program, &spec.files) else {
+        let is_foreground =
+            submission.program.is_none() && spec.files.is_none() && spec.array.is_none() && !spec.rerun;
+        return require(is_foreground, Invalid::Program);
+    };
+    for path in [&program.directory, &files.stdout].into_iter().chain(&files.stderr) {
+        at_most(Limit::PathBytes, path.0.len(), MAX_PATH_BYTES)?;
+        require(path.as_path().is_absolute() && !path.0.contains(&0), Invalid::Program)?;
+    }
+    require(
+        !program.arguments.is_empty() && program.arguments.iter().all(|word| !word.0.contains(&0)),
+        Invalid::Program,
+    )?;
+    at_most(Limit::ScriptBytes, script_size(program), MAX_SCRIPT_BYTES)?;
+    at_most(Limit::ArgumentBytes, size(program) - script_size(program), MAX_ARGUMENT_BYTES)
+}
+
+fn script_size(program: &Program) -> usize {
+    program.script.as_ref().map_or(0, |script| script.0.len())
+}
+
+pub(super) fn size(program: &Program) -> usize {
+    script_size(program)
+        + program.environment.size()
+        + program.arguments.iter().map(|word| word.0.len() + 1).sum::<usize>()
+}

@@ -1,0 +1,206 @@
+//! The state of every job that has not ended.
+
+mod lifecycle;
+mod requests;
+#[cfg(test)]
+mod tests;
+mod watchers;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fairing_messages::job::{JobSpec, Standing, State, TaskRecord};
+use fairing_messages::keeper::Definition;
+use fairing_messages::request::{Answer, Obstacle, Page};
+use fairing_messages::{HostName, JobId, JobKey, Timestamp};
+
+use self::watchers::Watchers;
+use super::{Ticket, admission};
+use crate::host::Assignment;
+use crate::schedule::Cluster;
+use crate::store::{Change, Recovered};
+
+/// A submission that is repeated within this time makes no second job. Clients give up far sooner.
+pub const RETRY_WINDOW: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub enum Effect {
+    Answer(Ticket, Answer),
+    Assign(HostName, Assignment),
+    Submitted,
+    Started,
+    Ended(State),
+}
+
+/// The effects may take place only once the changes are on disk.
+#[derive(Default)]
+pub struct Batch {
+    pub changes: Vec<Change>,
+    pub effects: Vec<Effect>,
+}
+
+struct Job {
+    definition: Arc<Definition>,
+    standing: Standing,
+    running: BTreeMap<u32, Running>,
+    /// The jobs that must succeed before this one starts, and have not yet.
+    blockers: BTreeSet<JobId>,
+    dependents: Vec<JobId>,
+}
+
+struct Running {
+    record: TaskRecord,
+    /// The hosts that have not yet confirmed their seat.
+    unseated: HashSet<HostName>,
+    /// The hosts on which something of the task may remain, each with its position among the seats.
+    occupied: HashMap<HostName, usize>,
+}
+
+impl Job {
+    fn spec(&self) -> &JobSpec {
+        &self.definition.record.spec
+    }
+
+    fn has_waiting_tasks(&self) -> bool {
+        !self.standing.pending.is_empty() || !self.standing.requeued.is_empty()
+    }
+
+    /// What keeps it out of the line, whatever the cluster has free.
+    fn own_obstacle(&self) -> Option<Obstacle> {
+        let limit = self.spec().array.as_ref().and_then(|array| array.limit);
+        (self.standing.held.then_some(Obstacle::Held))
+            .or(self.blockers.first().copied().map(Obstacle::Dependency))
+            .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    jobs: HashMap<JobId, Job>,
+    last_id: u64,
+    /// The size of the programs in `jobs`.
+    program_bytes: usize,
+    /// Any other job up to `last_id` that is not in `jobs` has succeeded.
+    unsuccessful: HashSet<JobId>,
+    by_key: HashMap<(u32, JobKey), JobId>,
+    keys_by_age: VecDeque<(Timestamp, u32, JobKey)>,
+    cluster: Cluster,
+    silent_hosts: BTreeSet<HostName>,
+    /// The jobs that wait for nothing but resources, oldest first.
+    line: BTreeSet<JobId>,
+    /// Jobs that only a host that is down could take. They let the others pass.
+    parked: BTreeSet<JobId>,
+    watchers: Watchers,
+    /// Jobs whose standing is not yet in `batch`.
+    changed: BTreeSet<JobId>,
+    batch: Batch,
+}
+
+impl Queue {
+    /// The first batch tells each host's actor what that host should be running.
+    pub fn recover(recovered: &mut Recovered) -> Self {
+        let mut queue = Self { last_id: recovered.last_id, ..Self::default() };
+        queue.unsuccessful.extend(recovered.unsuccessful.drain(..));
+        for (submitted, uid, key, id) in recovered.recent.drain(..) {
+            queue.remember_key(submitted, uid, key, id);
+        }
+        for host in &recovered.hosts {
+            host.profile
+                .iter()
+                .for_each(|profile| queue.cluster.set_host(&host.name, profile.capacity.clone(), None));
+        }
+        for (definition, standing, tasks) in recovered.live.drain(..) {
+            let id = definition.record.id;
+            queue.insert(definition, standing);
+            tasks.into_iter().for_each(|task| queue.occupy(task));
+            queue.requeue(id);
+        }
+        queue
+    }
+
+    /// Runs one scheduling pass for all the events since the last, and takes what has come of them.
+    pub fn take_batch(&mut self, now: Timestamp) -> Batch {
+        self.schedule(now);
+        for id in std::mem::take(&mut self.changed) {
+            self.batch
+                .changes
+                .extend(self.jobs.get(&id).map(|job| Change::Standing(id, job.standing.clone())));
+        }
+        std::mem::take(&mut self.batch)
+    }
+
+    /// Adds what the store cannot know to a page of its rows.
+    pub fn explain(&self, page: &mut Page) {
+        page.silent = self.silent_hosts.iter().cloned().collect();
+        for listing in &mut page.jobs {
+            let id = listing.record.id;
+            let Some(job) = self.jobs.get(&id).filter(|job| job.has_waiting_tasks()) else { continue };
+            listing.obstacle = job.own_obstacle().or(Some(match self.line.first() {
+                _ if self.parked.contains(&id) => Obstacle::HostsDown,
+                Some(&first) if first != id => Obstacle::Behind(first),
+                _ => Obstacle::Resources,
+            }));
+        }
+    }
+
+    pub fn live_jobs(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.watchers.deadline()
+    }
+
+    fn insert(&mut self, definition: Arc<Definition>, standing: Standing) {
+        let record = &definition.record;
+        let mut blockers = BTreeSet::new();
+        for blocker in &record.spec.after {
+            if let Some(job) = self.jobs.get_mut(blocker) {
+                job.dependents.push(record.id);
+                blockers.insert(*blocker);
+            }
+        }
+        if definition.program.is_none() {
+            self.watchers.expect_attendant(record.id, record.origin.clone());
+        }
+        self.program_bytes += definition.program.as_deref().map_or(0, admission::size);
+        self.jobs.insert(
+            record.id,
+            Job { definition, standing, running: BTreeMap::new(), blockers, dependents: Vec::new() },
+        );
+    }
+
+    fn remember_key(&mut self, now: Timestamp, uid: u32, key: JobKey, id: JobId) {
+        while let Some((_, uid, key)) = self.keys_by_age.pop_front_if(|(at, ..)| at.after(RETRY_WINDOW) < now)
+        {
+            self.by_key.remove(&(uid, key));
+        }
+        self.by_key.insert((uid, key), id);
+        self.keys_by_age.push_back((now, uid, key));
+    }
+
+    /// Puts the job in the line or takes it out, as its state now demands.
+    fn requeue(&mut self, id: JobId) {
+        self.parked.remove(&id);
+        match self.jobs.get(&id) {
+            Some(job) if job.has_waiting_tasks() && job.own_obstacle().is_none() => self.line.insert(id),
+            _ => self.line.remove(&id),
+        };
+    }
+
+    /// No job passes one that could run once the cluster has room, so wide jobs do not starve.
+    fn schedule(&mut self, now: Timestamp) {
+        while let Some(&id) = self.line.first() {
+            let record = &self.jobs[&id].definition.record;
+            if let Some(seats) = self.cluster.place(&record.spec.resources, record.owner.uid) {
+                self.start(id, seats, now);
+            } else if self.cluster.could_meet(&record.spec.resources, record.owner.uid) {
+                break;
+            } else {
+                self.line.remove(&id);
+                self.parked.insert(id);
+            }
+        }
+    }
+}

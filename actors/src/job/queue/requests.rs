@@ -1,0 +1,147 @@
+//! What clients ask of the queue.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fairing_messages::job::{Cause, JobRecord, Standing};
+use fairing_messages::keeper::Definition;
+use fairing_messages::request::{JobRequest, Limit, Refusal, Reply, Submission, Target};
+use fairing_messages::{JobId, TaskId, Timestamp};
+
+use super::{Effect, Job, Queue};
+use crate::job::admission::{self, at_most};
+use crate::job::{Caller, Ticket};
+use crate::store::Change;
+
+const MAX_QUEUED_JOBS: usize = 2_000_000;
+const MAX_QUEUED_BYTES: usize = 8 << 30;
+
+impl Queue {
+    pub fn on_request(
+        &mut self,
+        ticket: Ticket,
+        caller: &Caller,
+        request: JobRequest,
+        now: Timestamp,
+        clock: Instant,
+    ) {
+        let answer = match request {
+            JobRequest::Submit(submission) => {
+                self.submit(caller, *submission, now, clock).map(Reply::Submitted)
+            }
+            JobRequest::Cancel(targets) => Ok(self.each(caller, targets, |queue, target| {
+                queue.call_off(
+                    target.job,
+                    target.index,
+                    Cause::Cancelled { by: caller.user.name.clone() },
+                    now,
+                );
+                Ok(())
+            })),
+            JobRequest::Hold(targets) => {
+                Ok(self.each(caller, targets, |queue, target| queue.hold(target, true, now)))
+            }
+            JobRequest::Release(targets) => {
+                Ok(self.each(caller, targets, |queue, target| queue.hold(target, false, now)))
+            }
+            JobRequest::Finish(id, outcome) => Ok(self.each(caller, vec![id.into()], |queue, _| {
+                match queue.jobs.get(&id) {
+                    Some(job) if job.definition.program.is_some() => return Err(Refusal::NotRunning),
+                    Some(job) if job.running.is_empty() => {
+                        queue.call_off(id, None, outcome.cause.clone().unwrap_or(Cause::Abandoned), now)
+                    }
+                    _ => queue.stop(TaskId { job: id, index: 0 }, outcome.clone()),
+                }
+                Ok(())
+            })),
+            JobRequest::Wait(targets) => return self.wait(ticket, targets),
+            JobRequest::Allocation(task) => return self.await_allocation(ticket, caller, task),
+            JobRequest::Attend(id) => return self.attend(ticket, caller, id),
+        };
+        self.batch.effects.push(Effect::Answer(ticket, answer));
+    }
+
+    fn submit(
+        &mut self,
+        caller: &Caller,
+        mut submission: Submission,
+        now: Timestamp,
+        clock: Instant,
+    ) -> Result<JobId, Refusal> {
+        caller.must_be_trusted()?;
+        let uid = caller.user.uid;
+        if let Some(&id) = self.by_key.get(&(uid, submission.key)) {
+            return Ok(id);
+        }
+        admission::admit(&mut submission)?;
+        let Submission { key, spec, program, held } = submission;
+        at_most(Limit::QueuedJobs, self.jobs.len() + 1, MAX_QUEUED_JOBS)?;
+        at_most(
+            Limit::QueuedBytes,
+            self.program_bytes + program.as_deref().map_or(0, admission::size),
+            MAX_QUEUED_BYTES,
+        )?;
+        spec.after.iter().try_for_each(|&blocker| self.live(blocker.into()).map(drop))?;
+        if let Some(shortfall) = self.cluster.shortfall(&spec.resources, uid) {
+            return Err(Refusal::Impossible(shortfall));
+        }
+
+        self.last_id += 1;
+        let id = JobId(self.last_id);
+        let failed_blocker = spec.after.iter().find(|blocker| self.unsuccessful.contains(blocker)).copied();
+        let pending = spec.array.as_ref().map_or_else(|| (0..1).into(), |array| array.indexes.clone());
+        let record =
+            JobRecord { id, owner: caller.user.clone(), origin: caller.host.clone(), submitted: now, spec };
+        let definition = Arc::new(Definition { record, key, program });
+        self.batch.changes.push(Change::Submitted(definition.clone()));
+        self.batch.effects.push(Effect::Submitted);
+        self.remember_key(now, uid, key, id);
+        self.insert(definition, Standing { pending, held, ..Standing::default() });
+        self.watchers.start_clock(id, clock);
+        match failed_blocker {
+            Some(blocker) => self.call_off(id, None, Cause::DependencyFailed(blocker), now),
+            None => self.review(id, now),
+        }
+        Ok(id)
+    }
+
+    fn hold(&mut self, target: Target, held: bool, now: Timestamp) -> Result<(), Refusal> {
+        if target.index.is_some() {
+            return Err(Refusal::WholeJobsOnly);
+        }
+        match self.jobs.get_mut(&target.job).filter(|job| job.has_waiting_tasks()) {
+            Some(job) => job.standing.held = held,
+            None if held => return Err(Refusal::NotWaiting),
+            None => return Ok(()),
+        }
+        self.review(target.job, now);
+        Ok(())
+    }
+
+    /// Applies `change` to each target that the caller may change, and collects the refusals.
+    fn each(
+        &mut self,
+        caller: &Caller,
+        targets: Vec<Target>,
+        change: impl Fn(&mut Self, Target) -> Result<(), Refusal>,
+    ) -> Reply {
+        let mut attempt = |target| {
+            self.live(target)?.map_or(Ok(()), |job| caller.may_change(&job.definition.record))?;
+            change(self, target)
+        };
+        Reply::Done(targets.into_iter().filter_map(|target| Some((target, attempt(target).err()?))).collect())
+    }
+
+    /// The target's job, or nothing if it has ended.
+    pub(super) fn live(&self, Target { job: id, index }: Target) -> Result<Option<&Job>, Refusal> {
+        let has =
+            |job: &Job, index| job.spec().array.as_ref().is_some_and(|array| array.indexes.contains(index));
+        match (self.jobs.get(&id), index) {
+            (None, _) if !(1..=self.last_id).contains(&id.0) => Err(Refusal::UnknownJob(id)),
+            (Some(job), Some(index)) if !has(job, index) => {
+                Err(Refusal::UnknownTask(TaskId { job: id, index }))
+            }
+            (job, _) => Ok(job),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Payload buffers: bounded in total, shared fairly among steps, and reused.
+
+mod actor;
+mod buffer;
+mod ledger;
+
+pub use actor::{Pool, PoolMessage, Stock};
+pub use buffer::Buffer;
+pub use ledger::{Limits, NoBuffer};

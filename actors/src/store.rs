@@ -1,0 +1,51 @@
+//! The port through which every durable change goes, as ordered batches.
+
+use std::sync::Arc;
+
+use fairing_messages::host::{HostRecord, TokenRecord};
+use fairing_messages::job::{Standing, TaskRecord};
+use fairing_messages::keeper::Definition;
+use fairing_messages::request::{Page, Query};
+use fairing_messages::{JobId, JobKey, TaskId, Timestamp};
+use tokio::sync::oneshot;
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Submitted(Arc<Definition>),
+    Standing(JobId, Standing),
+    Task(TaskRecord),
+    /// The task waits again, so it has no attempt to show.
+    Requeued(TaskId),
+    Host(HostRecord),
+    Token(TokenRecord),
+}
+
+pub trait Store: Send + Sync {
+    /// Resolves when the batch, and every batch before it, is on disk. A batch that fails is retried.
+    fn commit(&self, changes: Vec<Change>) -> oneshot::Receiver<()>;
+
+    /// Why commits are failing, while they are.
+    fn trouble(&self) -> Option<String>;
+
+    /// Reads beside the writer, and never holds it up.
+    fn list(&self, query: Query) -> oneshot::Receiver<Result<Page, String>>;
+}
+
+/// What a manager finds in the store when it starts.
+#[derive(Default)]
+pub struct Recovered {
+    pub last_id: u64,
+    /// The jobs that have not ended, each with its tasks that have not.
+    pub live: Vec<(Arc<Definition>, Standing, Vec<TaskRecord>)>,
+    /// The jobs that have ended without success.
+    pub unsuccessful: Vec<JobId>,
+    /// Recent submissions, oldest first, which their clients may still repeat.
+    pub recent: Vec<(Timestamp, u32, JobKey, JobId)>,
+    pub hosts: Vec<HostRecord>,
+    pub tokens: Vec<TokenRecord>,
+}
+
+/// The wall clock, for records.
+pub fn timestamp() -> Timestamp {
+    Timestamp::default().after(std::time::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
