@@ -1,0 +1,214 @@
+//! The assembly of an agent: which actors there are, and who holds whose address.
+
+mod founding;
+mod keeper_link;
+mod manager;
+mod peers;
+mod router;
+mod sessions;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::{Actor, AsyncContext, Context, System};
+use anyhow::{Context as _, Result, ensure};
+use fairing_actors::endpoint::Switchboard;
+use fairing_actors::exec::{Desk, Relay, Reporter};
+use fairing_actors::pool::{Limits, Pool};
+use fairing_messages::host::{Capacity, Profile};
+use fairing_messages::keeper::Site;
+use nix::unistd::geteuid;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use self::manager::Manager;
+use self::peers::{Dialler, Peers};
+use self::router::Router;
+use crate::config::Config;
+use crate::home::{self, Home};
+use crate::identity::Identity;
+use crate::link::tls::Tls;
+use crate::{keeper, metrics, sensors, step_server, sys};
+
+const CLUSTER_PORT: u16 = 7460;
+const METRICS_PORT: u16 = 9460;
+
+/// Builds and runs an agent.
+pub struct Node {
+    home: Home,
+    config: Config,
+    token: Option<PathBuf>,
+    private: bool,
+}
+
+impl Node {
+    /// Without a token, and with no earlier state in `home`, the agent founds a cluster.
+    pub fn new(home: Home, config: Config) -> Self {
+        Self { home, config, token: None, private: false }
+    }
+
+    /// Joins the cluster of the token in this file.
+    pub fn join(self, token: Option<PathBuf>) -> Self {
+        Self { token, ..self }
+    }
+
+    /// A private agent ends when its standard input does, and takes its jobs and its folder with it.
+    pub fn private(self, private: bool) -> Self {
+        Self { private, ..self }
+    }
+
+    /// Runs until TERM or INT. Jobs run on under the keeper.
+    pub fn run(self) -> Result<()> {
+        self.config.check()?;
+        let _lock = self.home.claim()?;
+        sys::raise_open_file_limit();
+        let system = System::new();
+        system.block_on(self.start())?;
+        let status = system.run_with_code()?;
+        if self.private {
+            keeper::wait_until_gone(&self.home)?;
+            crate::local::remove_home(&self.home);
+            // Where init is slow to reap, the keeper would be seen to outlast its cluster.
+            while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
+        }
+        ensure!(
+            status == 0,
+            "the agent stopped after an internal error; its jobs run on, and a new agent will take them over"
+        );
+        Ok(())
+    }
+
+    async fn start(&self) -> Result<()> {
+        let Self { home, config, private, .. } = self;
+        self.stop_on_request()?;
+        let scrapes = bind(config.metrics, (Ipv4Addr::LOCALHOST, METRICS_PORT).into(), "--metrics")?;
+        let recorder = metrics::install()?;
+        let (identity, cluster_port) = founding::establish(self).await?;
+        let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
+        let only_user = (!geteuid().is_root()).then(|| geteuid().as_raw());
+        let capacity = Capacity {
+            slots: config.slots.unwrap_or_else(sensors::processors),
+            memory: config.memory.unwrap_or_else(sensors::memory),
+            gpus: config.gpus,
+            only_user,
+        };
+        let profile =
+            Profile { capacity, processors: sensors::processors(), address, metrics: scrapes.local_addr()? };
+        info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots = profile.capacity.slots, "agent starting");
+
+        // These two are addressed by actors that they themselves need, so their mailboxes come first.
+        let (switchboard, relay) = (Context::<Switchboard>::new(), Context::<Relay>::new());
+        let mail = switchboard.address().recipient();
+        let reporter = Reporter::new(
+            identity.manager.clone(),
+            profile.clone(),
+            sensors::load,
+            mail.clone(),
+            relay.address().recipient(),
+        )
+        .start();
+        let router = Rc::new(Router {
+            manager_name: identity.manager.clone(),
+            manager: identity
+                .is_manager()
+                .then(|| Manager::start(self, &identity, &profile, &mail))
+                .transpose()?,
+            pool: Pool::new(Limits::default()).start().recipient(),
+            desk: Desk::new(identity.manager.clone(), only_user, mail.clone()).start(),
+            relay: relay.run(Relay::new(
+                name.clone(),
+                mail,
+                switchboard.address().recipient(),
+                reporter.clone().recipient(),
+            )),
+            reporter,
+            switchboard: switchboard.address(),
+        });
+        let peers =
+            Rc::new(Peers { tls: Tls::new(&identity)?, identity: identity.clone(), router: router.clone() });
+        let (me, for_mail, for_links) = (name.clone(), router.clone(), router.clone());
+        switchboard.run(Switchboard::new(
+            name.clone(),
+            (identity.manager.clone(), identity.manager_addresses.clone()),
+            Dialler(peers.clone()).start().recipient(),
+            move |delivery| for_mail.deliver(&me, None, delivery),
+            move |event| for_links.announce(event),
+        ));
+
+        let site = Site {
+            name: name.clone(),
+            libpmix: config.libpmix.clone().into(),
+            has_gpus: config.gpus > 0,
+            one_machine: address.ip().is_loopback(),
+            private: *private,
+        };
+        actix::spawn(keeper_link::maintain(home.clone(), site, router.clone()));
+        actix::spawn(peers.listen(tokio::net::TcpListener::from_std(cluster_port)?));
+        actix::spawn(metrics::serve(tokio::net::TcpListener::from_std(scrapes)?, recorder));
+        let clients = home::listen(&home.socket(), 0o666)
+            .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
+        actix::spawn(sessions::listen(tokio::net::UnixListener::from_std(clients)?, name, router));
+        actix::spawn(step_server::topology::refresh(home.clone()));
+        Ok(())
+    }
+
+    fn stop_on_request(&self) -> Result<()> {
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let mut requests = signal(kind)?;
+            actix::spawn(async move { requests.recv().await.map(|()| System::current().stop()) });
+        }
+        if self.private {
+            let system = System::current();
+            std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), system.stop()));
+        }
+        Ok(())
+    }
+
+    /// A manager must be where its hosts last found it. Other hosts tell the manager where they are.
+    fn cluster_port(
+        &self,
+        known: Option<&Identity>,
+        facing_manager: Option<SocketAddr>,
+    ) -> Result<TcpListener> {
+        let remembered = known.and_then(|identity| identity.listen);
+        // "Any port" on a restart means the port that it meant the first time.
+        let same_again =
+            |given: &SocketAddr| given.port() == 0 && remembered.is_some_and(|last| last.ip() == given.ip());
+        let given = self.config.listen.filter(|given| !same_again(given)).or(remembered);
+        let usual = facing_manager.map_or((Ipv4Addr::LOCALHOST, CLUSTER_PORT).into(), |own| {
+            SocketAddr::new(own.ip(), if own.ip().is_loopback() { 0 } else { CLUSTER_PORT })
+        });
+        bind(given, usual, "--listen")
+    }
+}
+
+/// An address that was given must be had. The usual one gives way to any free port.
+fn bind(given: Option<SocketAddr>, usual: SocketAddr, option: &str) -> Result<TcpListener> {
+    let address = given.unwrap_or(usual);
+    let listener = match TcpListener::bind(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && given.is_none() => {
+            TcpListener::bind((usual.ip(), 0))
+        }
+        other => other,
+    };
+    let listener = listener.map_err(|error| {
+        anyhow::anyhow!("cannot listen on {address}: {error}; choose another address with {option}")
+    })?;
+    socket2::SockRef::from(&listener).listen(libc::SOMAXCONN)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// The next connection. Running out of descriptors pauses a listener, and does not end it.
+pub(crate) async fn accepted<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(connection) => return connection,
+            Err(error) => warn!(%error, "cannot accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

@@ -1,0 +1,86 @@
+//! Which actor each message from another agent is for.
+
+use std::net::IpAddr;
+
+use actix::{Addr, Recipient};
+use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
+use fairing_actors::exec::{Desk, DeskMessage, Relay, RelayMessage, Reporter, ReporterMessage};
+use fairing_actors::host::HostMessage;
+use fairing_actors::job::{ReceptionMessage, Ticket};
+use fairing_actors::pool::PoolMessage;
+use fairing_messages::HostName;
+use fairing_messages::peer::PeerMessage;
+use fairing_messages::report::FromHost;
+use tracing::debug;
+
+use super::manager::Manager;
+
+pub(super) struct Router {
+    pub manager_name: HostName,
+    pub manager: Option<Manager>,
+    pub pool: Recipient<PoolMessage>,
+    pub desk: Addr<Desk>,
+    pub relay: Addr<Relay>,
+    pub reporter: Addr<Reporter>,
+    pub switchboard: Addr<Switchboard>,
+}
+
+impl Router {
+    /// `from` is the name in the link's certificate, and `source` the address that the link comes from.
+    pub fn deliver(&self, from: &HostName, source: Option<IpAddr>, delivery: Delivery<PeerMessage>) {
+        let (message, rest) = delivery.split();
+        let from_manager = *from == self.manager_name;
+        let ticket = |request| Ticket { host: from.clone(), request };
+        match (message, &self.manager) {
+            (PeerMessage::Step(message), _) => {
+                self.relay.do_send(RelayMessage::Peer(from.clone(), rest.with(message)))
+            }
+            (PeerMessage::Answer(id, answer), _) if from_manager => {
+                self.desk.do_send(DeskMessage::Answer(id, answer))
+            }
+            (PeerMessage::ToHost(message), _) if from_manager => {
+                self.reporter.do_send(ReporterMessage::FromManager(message))
+            }
+            (PeerMessage::Located(host, address), _) if from_manager => {
+                self.switchboard.do_send(SwitchboardEvent::Located(host, address))
+            }
+            (PeerMessage::Request(id, user, request), Some(manager)) => {
+                manager.reception.do_send(ReceptionMessage::Request(
+                    ticket(id),
+                    user,
+                    rest.with(request).into(),
+                ));
+            }
+            (PeerMessage::HangUp(id), Some(manager)) => {
+                manager.reception.do_send(ReceptionMessage::HangUp(ticket(id)))
+            }
+            (PeerMessage::FromHost(mut message), Some(manager)) => {
+                // A host that listens on every interface is to be found where its call came from.
+                if let (FromHost::CallIn(profile), Some(source)) = (&mut message, source)
+                    && profile.address.ip().is_unspecified()
+                {
+                    profile.address.set_ip(source);
+                }
+                manager.hosts.send(from, HostMessage::FromHost(rest.with(message)));
+            }
+            (PeerMessage::Locate(host), Some(manager)) => {
+                let address = manager.hosts.address(&host);
+                self.switchboard.do_send(Mail::new(from.clone(), PeerMessage::Located(host, address)));
+            }
+            _ => debug!(host = %from, "dropped a message that this host has no right to send"),
+        }
+    }
+
+    pub fn announce(&self, event: LinkEvent) {
+        debug!(?event, "link");
+        if let Some(manager) = &self.manager {
+            manager.reception.do_send(ReceptionMessage::Link(event.clone()));
+            if let LinkEvent::Lost(host) = &event {
+                manager.hosts.send(host, HostMessage::LinkLost);
+            }
+        }
+        self.desk.do_send(DeskMessage::Link(event.clone()));
+        self.reporter.do_send(ReporterMessage::Link(event.clone()));
+        self.relay.do_send(RelayMessage::Link(event));
+    }
+}

@@ -1,0 +1,73 @@
+//! Reading jobs, hosts and fences.
+
+use std::time::{Duration, Instant};
+
+use fairing_actors::collective::{WaitingFence, waiting_fences};
+use fairing_messages::host::HostView;
+use fairing_messages::job::TaskRecord;
+use fairing_messages::local::{FromAgent, StepCall, ToAgent};
+use fairing_messages::request::{PAGE, Page, Query, Reply, Request, Scope};
+use fairing_messages::{HostName, JobId};
+
+use super::{Client, ClientError, Result};
+
+const INSPECT_WITHIN: Duration = Duration::from_secs(2);
+
+impl Client {
+    /// Reads every page, and joins them into one.
+    pub fn list(&mut self, scope: Scope, summary: bool) -> Result<Page> {
+        let mut whole = Page::default();
+        let mut query = Query { scope, summary, from: None };
+        loop {
+            let Reply::Page(page) = self.ask(Request::List(query.clone()))? else {
+                return Err(ClientError::Unexpected);
+            };
+            for listing in page.jobs {
+                match whole.jobs.last_mut().filter(|last| last.record.id == listing.record.id) {
+                    Some(last) => last.tasks.extend(listing.tasks),
+                    None => whole.jobs.push(listing),
+                }
+            }
+            (whole.silent, query.from) = (page.silent, page.next);
+            if query.from.is_none() {
+                return Ok(whole);
+            }
+        }
+    }
+
+    /// The jobs with these ids that exist, in order.
+    pub fn list_jobs(&mut self, ids: impl IntoIterator<Item = JobId>, summary: bool) -> Result<Page> {
+        let ids: Vec<JobId> = std::collections::BTreeSet::from_iter(ids).into_iter().collect();
+        let mut whole = Page::default();
+        for ids in ids.chunks(PAGE) {
+            let page = self.list(Scope::Jobs(ids.to_vec()), summary)?;
+            whole.jobs.extend(page.jobs);
+            whole.silent = page.silent;
+        }
+        Ok(whole)
+    }
+
+    pub fn hosts(&mut self) -> Result<Vec<HostView>> {
+        let Reply::Hosts(mut hosts) = self.ask(Request::Hosts)? else { return Err(ClientError::Unexpected) };
+        hosts.sort_by(|a, b| a.name.natural_order().cmp(&b.name.natural_order()));
+        Ok(hosts)
+    }
+
+    /// Asks a running task's hosts which of its fences are waiting, and for whom.
+    pub fn waiting_fences(&mut self, task: &TaskRecord) -> Vec<WaitingFence> {
+        let hosts: Vec<HostName> = task.seats.iter().map(|seat| seat.host.clone()).collect();
+        self.link.send(&ToAgent::Step(StepCall::Inspect(task.attempt.task, hosts.clone())), &[]);
+        let (mut answers, deadline) =
+            (std::collections::HashMap::new(), Some(Instant::now() + INSPECT_WITHIN));
+        while answers.len() < hosts.len()
+            && let Some(Ok(Some((message, _)))) = self.link.wire.as_mut().map(|wire| wire.wait(deadline))
+        {
+            if let FromAgent::Inspected(host, steps) = message {
+                answers.insert(host, steps);
+            }
+        }
+        waiting_fences(
+            &hosts.into_iter().map(|host| (host.clone(), answers.remove(&host))).collect::<Vec<_>>(),
+        )
+    }
+}

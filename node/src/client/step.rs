@@ -1,0 +1,264 @@
+//! Running a step in the foreground: the event loop around a [`Conductor`].
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fairing_actors::exec::step::conductor::{Conductor, Effect};
+use fairing_actors::exec::step::route::envelope;
+use fairing_actors::job::check_resources;
+use fairing_actors::schedule::{Wish, place_step};
+use fairing_messages::fence::FenceOptions;
+use fairing_messages::job::{Cause, JobSpec, Outcome, Program};
+use fairing_messages::local::{FromAgent, StepCall, ToAgent};
+use fairing_messages::request::{Allocation, Invalid, JobRequest, Refusal, Reply, Request};
+use fairing_messages::step::{Layout, Outline, Party, Plan, StepFailure};
+use fairing_messages::{HostName, JobId, StepId, TaskId};
+use nix::sys::signal::Signal::{
+    SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1, SIGUSR2, SIGWINCH,
+};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+
+use super::output::{Piece, Writer};
+use super::{Attendance, Client, ClientError, Notice, Result};
+use crate::sys::{self, Signals, terminal};
+
+const MENTION_QUEUED_AFTER: Duration = Duration::from_secs(1);
+/// In the background, a terminal cannot be read. This is how often to see whether that has changed.
+const RETRY_INPUT_EVERY: Duration = Duration::from_millis(500);
+const INPUT_SIZE: usize = 128 << 10;
+
+/// What to run, and how to show it. The ranks get this process's standard streams and signals.
+pub struct Step {
+    pub program: Program,
+    pub label: bool,
+    pub terminal: bool,
+    pub fence: FenceOptions,
+}
+
+impl Client {
+    /// Runs the step as a job of its own, and returns once nothing of it remains.
+    pub fn run_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
+        let job = self.submit(spec, None, false)?;
+        self.attendance = Some(Attendance { job, ask_at: Some(Instant::now()), has_ended: false });
+        let conducted = match self.allocation(TaskId { job, index: 0 }) {
+            Ok(allocation) => Some(self.conduct(&allocation, allocation.hosts.clone(), None, step)?),
+            Err(ClientError::Refused(Refusal::NotRunning)) => None,
+            Err(error) => return Err(error),
+        };
+        if let Some(outcome) = &conducted {
+            let finish = JobRequest::Finish(job, outcome.clone());
+            // The user who has asked to stop should not be kept waiting for a manager that is away.
+            if let Some(Cause::Step(StepFailure::Interrupted { .. })) = outcome.cause {
+                let _ = self.ask(Request::Job(finish));
+                return Ok((job, outcome.clone()));
+            }
+            self.ask_patiently(finish, MENTION_QUEUED_AFTER, || ())?;
+        }
+        if !self.job_has_ended() {
+            self.ask_patiently(JobRequest::Wait(vec![job.into()]), MENTION_QUEUED_AFTER, || ())?;
+        }
+        // Only the job's record tells whether a step that did not succeed was cancelled or ran out of time.
+        let outcome = match conducted {
+            Some(outcome) if outcome.status() == 0 => outcome,
+            conducted => {
+                let recorded = self
+                    .list_jobs([job], true)?
+                    .jobs
+                    .pop()
+                    .and_then(|listing| listing.standing.first_failure);
+                recorded.map(|(_, outcome)| outcome).or(conducted).ok_or(ClientError::Unexpected)?
+            }
+        };
+        Ok((job, outcome))
+    }
+
+    /// Runs the step on the hosts of a running task. What is left open is taken from the task.
+    pub fn run_step(&mut self, task: TaskId, wish: Wish, step: Step) -> Result<Outcome> {
+        check_resources(&wish.for_job()).map_err(ClientError::Refused)?;
+        let allocation = self.allocation(task)?;
+        let placement = place_step(&allocation, wish)
+            .map_err(|shortfall| ClientError::Refused(Refusal::Impossible(shortfall)))?;
+        self.conduct(&allocation, placement, wish.time, step)
+    }
+
+    fn allocation(&mut self, task: TaskId) -> Result<Allocation> {
+        let mut notice = Some((self.on_notice, Notice::Queued(task.job)));
+        let mention = || notice.take().into_iter().for_each(|(on_notice, notice)| on_notice(notice));
+        match self.ask_patiently(JobRequest::Allocation(task), MENTION_QUEUED_AFTER, mention)? {
+            Reply::Allocation(allocation) => Ok(allocation),
+            _ => Err(ClientError::Unexpected),
+        }
+    }
+
+    fn job_has_ended(&self) -> bool {
+        self.attendance.as_ref().is_some_and(|attendance| attendance.has_ended)
+    }
+
+    fn conduct(
+        &mut self,
+        allocation: &Allocation,
+        placement: Vec<(HostName, u32)>,
+        time_limit: Option<Duration>,
+        step: Step,
+    ) -> Result<Outcome> {
+        let layout = Layout::from_counts(placement)
+            .map_err(|_| ClientError::Refused(Refusal::Invalid(Invalid::Zero)))?;
+        let raw_output = step.terminal || layout.size() == 1;
+        let id = StepId(u64::from_le_bytes(crate::random()));
+        let outline = Arc::new(Outline {
+            id,
+            attempt: allocation.attempt,
+            origin: self.host.clone(),
+            layout,
+            fence: step.fence,
+        });
+        let plan = Plan {
+            outline,
+            key: allocation.key,
+            program: step.program,
+            raw_output,
+            terminal: step.terminal.then(terminal::size),
+        };
+        let mut session = Session {
+            signals: Signals::catch(&[
+                SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH, SIGTTIN, SIGPIPE,
+            ])?,
+            _raw_mode: step.terminal.then(terminal::RawMode::enter).flatten(),
+            conductor: Conductor::new(plan.outline.clone(), time_limit, Instant::now()),
+            writer: Writer::start(step.label)?,
+            plan: Arc::new(plan),
+            read_input_from: Some(Instant::now()),
+            write_error: None,
+            client: self,
+        };
+        session.attach();
+        session.run()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Agent,
+    Written,
+    Signals,
+    Input,
+}
+
+struct Session<'a> {
+    client: &'a mut Client,
+    plan: Arc<Plan>,
+    conductor: Conductor,
+    writer: Writer,
+    signals: Signals,
+    /// None once the input has ended.
+    read_input_from: Option<Instant>,
+    write_error: Option<io::Error>,
+    _raw_mode: Option<terminal::RawMode>,
+}
+
+impl Session<'_> {
+    fn run(&mut self) -> Result<Outcome> {
+        let stdin = io::stdin();
+        loop {
+            let now = Instant::now();
+            if self.client.keep_up(now)? {
+                self.attach();
+            }
+            self.conductor.tick(now);
+            self.conductor.take_effects().into_iter().for_each(|effect| self.perform(effect));
+            if let Some(outcome) = self.conductor.outcome() {
+                return self.write_error.take().map_or(Ok(outcome), |error| Err(ClientError::Output(error)));
+            }
+            let input_from = self.read_input_from.filter(|_| self.conductor.wants_input());
+            let deadlines =
+                [self.conductor.deadline(), self.client.deadline(), input_from.filter(|&from| from > now)];
+            let sources =
+                (self.client.link.wire.as_mut().map(|wire| (Source::Agent, wire.prepare())).into_iter())
+                    .chain([
+                        (Source::Written, self.writer.doorbell.poll_fd()),
+                        (Source::Signals, self.signals.poll_fd()),
+                    ])
+                    .chain(
+                        input_from
+                            .filter(|&from| from <= now)
+                            .map(|_| (Source::Input, PollFd::new(&stdin, PollFlags::IN))),
+                    );
+            sys::wait(sources, &deadlines)?.into_iter().for_each(|source| self.serve(source, Instant::now()));
+        }
+    }
+
+    fn serve(&mut self, source: Source, now: Instant) {
+        match source {
+            Source::Agent => {
+                self.client.link.read();
+                while let Some((message, payload)) = self.client.next_message() {
+                    if let FromAgent::Envelope(envelope) = message
+                        && let Party::Server(host) = envelope.from
+                    {
+                        self.conductor.on_note(host, envelope.note, payload, now);
+                    }
+                }
+                if self.client.job_has_ended() {
+                    self.conductor.on_job_ended(now);
+                }
+            }
+            Source::Written => {
+                for (host, result) in self.writer.written() {
+                    self.conductor.on_written(host);
+                    if let (Err(error), None) = (result, &self.write_error) {
+                        self.write_error = Some(error);
+                        self.conductor.interrupt(SIGPIPE as u8, now);
+                    }
+                }
+            }
+            Source::Signals => match self.signals.next_signal().map(|(signal, _)| signal) {
+                Some(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => {
+                    self.conductor.interrupt(signal as u8, now)
+                }
+                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.conductor.forward(signal as u8, now),
+                Some(SIGWINCH) if self.plan.terminal.is_some() => {
+                    self.conductor.resize(terminal::size(), now)
+                }
+                _ => {}
+            },
+            Source::Input => self.read_input(now),
+        }
+    }
+
+    fn read_input(&mut self, now: Instant) {
+        let mut data = Vec::with_capacity(INPUT_SIZE);
+        match rustix::io::read(io::stdin(), rustix::buffer::spare_capacity(&mut data)) {
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(Errno::IO) => self.read_input_from = Some(now + RETRY_INPUT_EVERY),
+            _ => {
+                self.read_input_from.take_if(|_| data.is_empty());
+                self.conductor.on_input(Bytes::copy_from_slice(&data), now);
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Launch => self.call(StepCall::Launch(self.plan.clone()), Bytes::new()),
+            Effect::Send(host, note, data) => self.call(
+                StepCall::Envelope(envelope(&self.plan.outline, Party::Conductor, Party::Server(host), note)),
+                data,
+            ),
+            Effect::Write { host, rank, stream, data } => {
+                self.writer.write(Piece { host, rank, stream, data })
+            }
+            Effect::Unanswered(hosts) => (self.client.on_notice)(Notice::Unanswered(hosts)),
+        }
+    }
+
+    fn attach(&self) {
+        self.call(StepCall::Attach(self.plan.outline.clone(), Party::Conductor, Vec::new()), Bytes::new());
+    }
+
+    fn call(&self, call: StepCall, payload: Bytes) {
+        self.client.link.send(&ToAgent::Step(call), &[payload]);
+    }
+}

@@ -1,0 +1,131 @@
+//! What passes from a submitter to a job, and what Fairing adds.
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fairing_messages::job::Program;
+use fairing_messages::keeper::Site;
+use fairing_messages::{Environment, JobId, OsText, TaskId};
+
+use crate::home;
+use crate::sys::spawn::c_string;
+
+pub(crate) const JOB_ID: &str = "FAIRING_JOB_ID";
+const TASK_ID: &str = "FAIRING_TASK_ID";
+const HOST: &str = "FAIRING_HOST";
+pub(crate) const RANK: &str = "FAIRING_RANK";
+pub(crate) const SIZE: &str = "FAIRING_SIZE";
+pub(crate) const LOCAL_RANK: &str = "FAIRING_LOCAL_RANK";
+pub(crate) const STEP_SOCKET: &str = "FAIRING_STEP_SOCKET";
+/// The names of the variables that Fairing added, so that they need not reach the next job.
+const ADDED: &str = "FAIRING_ADDED";
+
+/// This process's folder, umask and environment, less what a parent job added to it.
+pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result<Program> {
+    let added = std::env::var(ADDED).unwrap_or_default();
+    let is_inherited = |name: &OsStr| {
+        added
+            .split(',')
+            .chain([JOB_ID, TASK_ID, HOST, RANK, SIZE, LOCAL_RANK, ADDED])
+            .any(|added| added == name)
+    };
+    let mut environment = Environment::default();
+    std::env::vars_os()
+        .filter(|(name, _)| !is_inherited(name))
+        .for_each(|(name, value)| environment.push(name, value));
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    let directory = std::env::current_dir().context("cannot tell the current folder")?.into();
+    Ok(Program { script, arguments, environment, directory, umask: umask.bits() })
+}
+
+/// The task that this process is part of.
+pub fn current_task() -> Option<TaskId> {
+    let index = std::env::var(TASK_ID).ok().and_then(|index| index.parse().ok());
+    Some(TaskId { job: JobId(std::env::var(JOB_ID).ok()?.parse().ok()?), index: index.unwrap_or(0) })
+}
+
+/// Fills in an output file's pattern. Also says whether the result depends on the array index.
+pub fn output_path(pattern: &OsText, task: TaskId) -> (PathBuf, bool) {
+    let (mut path, mut per_task, mut bytes) = (Vec::new(), false, pattern.0.iter().peekable());
+    while let Some(&byte) = bytes.next() {
+        match bytes.next_if(|&next| byte == b'%' && b"ja%".contains(next)) {
+            Some(b'j') => path.extend(task.job.to_string().bytes()),
+            Some(b'a') => {
+                path.extend(task.index.to_string().bytes());
+                per_task = true;
+            }
+            _ => path.push(byte),
+        }
+    }
+    (OsString::from_vec(path).into(), per_task)
+}
+
+/// A submitter's environment, ready for `execve`.
+pub(crate) struct Inherited(Vec<CString>);
+
+/// What Fairing sets over it.
+#[derive(Clone, Default)]
+pub(crate) struct Added(Vec<CString>);
+
+fn name_of(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
+
+impl Inherited {
+    pub fn new(environment: &Environment) -> Self {
+        Self(environment.entries().map(c_string).collect())
+    }
+
+    pub fn with<'a>(&'a self, added: &'a Added) -> Vec<&'a CStr> {
+        let names: Vec<&[u8]> = added.0.iter().map(|entry| name_of(entry)).collect();
+        let kept = self.0.iter().filter(|entry| !names.contains(&name_of(entry)));
+        kept.chain(&added.0).map(CString::as_c_str).collect()
+    }
+}
+
+impl Added {
+    pub fn for_task(task: TaskId, is_array_task: bool, site: &Site, home: &Path, gpus: &[u32]) -> Self {
+        let mut added = Self::default();
+        added.set(home::VARIABLE, home);
+        added.set(JOB_ID, task.job.to_string());
+        added.set(HOST, site.name.as_str());
+        if is_array_task {
+            added.set(TASK_ID, task.index.to_string());
+        }
+        if site.has_gpus {
+            added.set("CUDA_VISIBLE_DEVICES", gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+        }
+        added
+    }
+
+    pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.0.push(c_string(&[name.as_bytes(), b"=", value.as_ref().as_bytes()].concat()));
+    }
+
+    pub fn extend(&mut self, entries: impl IntoIterator<Item = CString>) {
+        self.0.extend(entries);
+    }
+
+    /// Records the names so far, so that [`current_program`] can take them out again.
+    pub fn listed(mut self) -> Self {
+        let names: Vec<&[u8]> = self.0.iter().map(|entry| name_of(entry)).collect();
+        let names = OsString::from_vec(names.join(&b','));
+        self.set(ADDED, names);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_are_filled_in() {
+        let path = |pattern: &str| output_path(&pattern.into(), TaskId { job: JobId(7), index: 3 });
+        assert_eq!(path("/o/%j.%a"), ("/o/7.3".into(), true));
+        assert_eq!(path("/100%/%%a-%j%"), ("/100%/%a-7%".into(), false));
+    }
+}

@@ -1,0 +1,53 @@
+//! Threads for launches. There is always one free, so a launch that blocks delays no other.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+const RETIRE_AFTER: Duration = Duration::from_secs(30);
+const STACK: usize = 512 << 10;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+pub struct Spawners {
+    tasks: Sender<Task>,
+    queue: Receiver<Task>,
+    /// The threads that are free, less the tasks that are queued for them.
+    free: Arc<AtomicUsize>,
+}
+
+fn claim(free: &AtomicUsize) -> bool {
+    free.fetch_update(SeqCst, SeqCst, |free| free.checked_sub(1)).is_ok()
+}
+
+impl Spawners {
+    pub fn new() -> Self {
+        let (tasks, queue) = bounded(1024);
+        Self { tasks, queue, free: Arc::default() }
+    }
+
+    pub fn run(&self, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        if !claim(&self.free) {
+            let (queue, free) = (self.queue.clone(), self.free.clone());
+            std::thread::Builder::new()
+                .name("spawner".into())
+                .stack_size(STACK)
+                .spawn(move || serve(&queue, &free))?;
+        }
+        self.tasks.send(Box::new(task)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+fn serve(queue: &Receiver<Task>, free: &AtomicUsize) {
+    loop {
+        match queue.recv_timeout(RETIRE_AFTER) {
+            Ok(task) => task(),
+            Err(error) if error.is_disconnected() || claim(free) => return,
+            Err(_) => continue,
+        }
+        free.fetch_add(1, SeqCst);
+    }
+}

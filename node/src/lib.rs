@@ -1,0 +1,49 @@
+//! Fairing's outside world: links, the store, processes and MPI libraries, and the assembly of an agent.
+
+pub mod client;
+pub mod config;
+pub mod home;
+pub mod local;
+pub mod sys;
+pub mod token;
+
+mod agent;
+mod identity;
+mod job_environment;
+mod keeper;
+mod link;
+mod metrics;
+mod sensors;
+mod step_server;
+mod store;
+
+use std::process::ExitCode;
+
+pub use agent::Node;
+pub use job_environment::{current_program, current_task, output_path};
+
+/// An agent starts its helper processes by running its own binary under another name. So every
+/// binary that runs a [`Node`] calls this first, and exits with the status if there is one.
+pub fn run_helper() -> Option<ExitCode> {
+    let name = std::env::args_os().next()?.into_string().ok()?;
+    let main = match name.as_str() {
+        keeper::NAME => keeper::main,
+        step_server::NAME => step_server::main,
+        step_server::topology::NAME => step_server::topology::main,
+        _ => return None,
+    };
+    sys::set_process_name(&name);
+    Some(main().map_or_else(
+        |error| {
+            eprintln!("{name}: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel has a random number generator");
+    bytes
+}

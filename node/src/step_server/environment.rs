@@ -1,0 +1,60 @@
+//! What a rank finds in its environment. PMIx and PMI-1 are both on offer, and the MPI library picks.
+
+use fairing_messages::keeper::Briefing;
+
+use super::native;
+use crate::job_environment::{Added, LOCAL_RANK, RANK, SIZE, STEP_SOCKET};
+use crate::sensors;
+
+pub const PMI_DESCRIPTOR: u32 = 3;
+
+/// What all the ranks on this host have in common.
+pub fn for_step(briefing: &Briefing, host: u32) -> Added {
+    let Briefing { plan, site, scratch, .. } = briefing;
+    let layout = &plan.outline.layout;
+    let mut added = Added::for_task(
+        plan.outline.attempt.task,
+        briefing.is_array_task,
+        site,
+        briefing.home.as_path(),
+        &briefing.gpus,
+    );
+    added.set(SIZE, layout.size().to_string());
+    added.set(STEP_SOCKET, native::socket_path(briefing));
+    added.set("PMI_SIZE", layout.size().to_string());
+    added.set("PMI_FD", PMI_DESCRIPTOR.to_string());
+    // Open MPI 4 would otherwise run each rank as a job of its own.
+    added.set("OMPI_MCA_schizo", "^orte");
+    // MPICH 5 would otherwise abort on seeing the PMIx variables.
+    added.set("MPIR_CVAR_PMI_VERSION", "1");
+
+    let mut suggest = |name, value: &std::ffi::OsStr| {
+        if plan.program.environment.get(name).is_none() {
+            added.set(name, value);
+        }
+    };
+    // Hosts that share a machine would otherwise share these files, and a killed rank would leave them.
+    for name in [
+        "OMPI_MCA_btl_vader_backing_directory",
+        "OMPI_MCA_osc_sm_backing_directory",
+        "OMPI_MCA_osc_rdma_backing_directory",
+    ] {
+        suggest(name, scratch.as_path().as_os_str());
+    }
+    if site.one_machine && plan.program.environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
+        suggest("OMPI_MCA_btl_tcp_if_include", "lo".as_ref());
+    }
+    let on_this_machine = if site.one_machine { layout.size() } else { layout.ranks(host).len() as u32 };
+    if on_this_machine > sensors::processors() {
+        // As mpirun does: a rank that spins would keep the rank it waits for off the processor.
+        suggest("OMPI_MCA_mpi_oversubscribe", "1".as_ref());
+    }
+    added
+}
+
+pub fn for_rank(mut added: Added, rank: u32, local_rank: u32) -> Added {
+    added.set(RANK, rank.to_string());
+    added.set(LOCAL_RANK, local_rank.to_string());
+    added.set("PMI_RANK", rank.to_string());
+    added
+}

@@ -1,0 +1,47 @@
+//! Signals as a descriptor. No handler ever runs, which is what makes `vfork` safe here.
+
+use std::io;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags};
+
+/// While this lives, the signals wait to be read. Threads that start meanwhile block them too.
+pub struct Signals {
+    set: SigSet,
+    fd: SignalFd,
+}
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let set: SigSet = signals.iter().copied().collect();
+        set.thread_block()?;
+        Ok(Self { fd: SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, set })
+    }
+
+    /// The next signal, and whether a terminal sent it, to the whole process group.
+    pub fn next_signal(&self) -> Option<(Signal, bool)> {
+        let info = self.fd.read_signal().ok()??;
+        Some((Signal::try_from(info.ssi_signo as i32).ok()?, info.ssi_code == libc::SI_KERNEL))
+    }
+
+    pub fn poll_fd(&self) -> PollFd<'_> {
+        PollFd::new(&self.fd, PollFlags::IN)
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        while self.next_signal().is_some() {}
+        let _ = self.set.thread_unblock();
+    }
+}
+
+/// Gives the signals their default action. One that is ignored would be ignored in every child too.
+#[expect(unsafe_code)]
+pub fn reset_signals(signals: impl IntoIterator<Item = i32>) {
+    for signal in signals {
+        // SAFETY: no handler is installed, and an invalid number only makes the call fail.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
