@@ -1,0 +1,301 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use fairing_actors::schedule::Wish;
+use fairing_messages::job::Array;
+use fairing_messages::request::Target;
+use fairing_messages::{HostName, JobId};
+use fairing_node::config::parse_size;
+
+/// A batch and MPI cluster from one binary
+#[derive(Parser)]
+#[command(
+    name = "fairing",
+    version,
+    after_help = "FAIRING_DIR names the agent's folder, for the agent and for clients."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run ranks in the foreground; inside a job, as a step on its hosts
+    #[command(after_help = "Example: fairing run -N 4 -n 8 ./mpi_program")]
+    Run(Run),
+    /// Queue a batch job, and print its id
+    #[command(
+        override_usage = "fairing submit [OPTIONS] SCRIPT [ARGS]...\n       fairing submit [OPTIONS] -- PROGRAM [ARGS]...",
+        after_help = "Example: fairing submit --array 1-100%8 --time 1h job.sh"
+    )]
+    Submit(Submit),
+    /// List the queue
+    #[command(after_help = "Example: fairing jobs --all --json")]
+    Jobs(Jobs),
+    /// Wait for jobs, and exit 0 only if all of them succeeded
+    #[command(after_help = "Example: fairing wait 12 13.4")]
+    Wait(Targets),
+    /// End jobs, or tasks of an array
+    #[command(after_help = "Example: fairing cancel 12 13.4")]
+    Cancel(Targets),
+    /// Keep waiting jobs from starting
+    #[command(after_help = "Example: fairing hold 12")]
+    Hold(Targets),
+    /// Let held jobs start
+    #[command(after_help = "Example: fairing release 12")]
+    Release(Targets),
+    /// Print what batch jobs have written
+    #[command(after_help = "Example: fairing logs 12")]
+    Logs(Targets),
+    /// Say what a job is waiting for, or why it ended
+    #[command(after_help = "Example: fairing why 12")]
+    Why(Targets),
+    /// List the hosts
+    #[command(after_help = "Example: fairing hosts --json")]
+    Hosts(Format),
+    /// Inside a step: contribute a value, and print every rank's in rank order
+    #[command(after_help = "Example: fairing run -n 4 sh -c 'fairing gather $FAIRING_HOST'")]
+    Gather(Gather),
+    /// Inside a step: wait until every rank has called this
+    #[command(
+        after_help = "Example: fairing run -n 4 sh -c './prepare && fairing barrier --timeout 5m && ./work'"
+    )]
+    Barrier(Barrier),
+    /// Run this host's agent in the foreground
+    #[command(after_help = "Example: fairing agent --listen 10.0.0.2:7460 --join token")]
+    Agent(Agent),
+    /// Print a token with which a host can join
+    #[command(after_help = "Example: (umask 077; fairing token --uses 8 > token)")]
+    Token(Token),
+    /// Run a command beside a private cluster, and then remove the cluster
+    #[command(after_help = "Example: fairing local --hosts 4 --slots 2 -- fairing run -n 8 ./mpi_program")]
+    Local(Local),
+}
+
+#[derive(Args)]
+pub struct JobOptions {
+    /// The number of ranks [default: one per host; in a step without -N, all that fit the job]
+    #[arg(short = 'n', long, value_name = "RANKS", value_parser = value_parser!(u32).range(1..))]
+    ranks: Option<u32>,
+    /// Spread the ranks evenly over this many hosts [default: pack them]
+    #[arg(short = 'N', long, value_name = "HOSTS", value_parser = value_parser!(u32).range(1..))]
+    hosts: Option<u32>,
+    /// Slots for each rank [default: 1]
+    #[arg(short, long, value_name = "CPUS", value_parser = value_parser!(u32).range(1..))]
+    cpus: Option<u32>,
+    /// Memory on each host, such as 4G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    mem: Option<u64>,
+    /// GPUs on each host
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// The time limit, such as 90s or 2h30m
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    time: Option<Duration>,
+    /// The job's name [default: the program's]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The queue [default: default]
+    #[arg(long)]
+    pub queue: Option<String>,
+    /// A label for the job's records
+    #[arg(long)]
+    pub project: Option<String>,
+}
+
+impl JobOptions {
+    pub fn wish(&self) -> Wish {
+        let Self { ranks, hosts, cpus, mem, gpus, time, .. } = *self;
+        Wish { ranks, hosts, cpus, memory: mem.unwrap_or(0), gpus: gpus.unwrap_or(0), time }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Fence {
+    Auto,
+    Ring,
+    Tree,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub job: JobOptions,
+    /// Begin each line of output with its rank
+    #[arg(short, long)]
+    pub label: bool,
+    /// Give rank 0 a terminal
+    #[arg(long, conflicts_with = "label")]
+    pub pty: bool,
+    /// How fences travel between hosts
+    #[arg(long, default_value = "auto")]
+    pub fence: Fence,
+    /// The most children of a host in the tree [default: 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub fence_width: Option<u32>,
+    /// Fail any fence that takes longer than this
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub fence_timeout: Option<Duration>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub job: JobOptions,
+    /// One task for each index, such as 1-100, 0-99:3 or 1,5,9; %N runs at most N at once
+    #[arg(long, value_name = "INDEXES", value_parser = parse_array)]
+    pub array: Option<Array>,
+    /// Start only after these jobs have succeeded
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub after: Vec<u64>,
+    /// Do not start until released
+    #[arg(long)]
+    pub hold: bool,
+    /// Run again if the job is lost with its host
+    #[arg(long)]
+    pub rerun: bool,
+    /// Wait for the job, and exit with its status
+    #[arg(long)]
+    pub wait: bool,
+    /// Where stdout and stderr go; %j is the job and %a the index [default: fairing-%j.out, or fairing-%j.%a.out]
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    /// Where stderr goes, apart from stdout
+    #[arg(short, long, value_name = "PATH")]
+    pub error: Option<PathBuf>,
+    /// A script, which is copied now, or after `--` a program; and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// Only these jobs, or tasks such as 12.3, whether or not they have ended
+    #[arg(value_name = "ID", value_parser = parse_target)]
+    pub targets: Vec<Target>,
+    /// Ended jobs too
+    #[arg(short, long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// Jobs, or tasks such as 12.3
+    #[arg(required = true, value_name = "ID", value_parser = parse_target)]
+    pub targets: Vec<Target>,
+}
+
+#[derive(Args)]
+pub struct Barrier {
+    /// Fail if the other ranks have not all arrived by then
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Gather {
+    #[command(flatten)]
+    pub fence: Barrier,
+    /// Contributed with a newline [default: standard input, as it is]
+    #[arg(allow_negative_numbers = true)]
+    pub value: Option<OsString>,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// The agent's folder [default: FAIRING_DIR, or /var/lib/fairing for root and ~/.local/state/fairing for others]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// This host's name in the cluster [default: the machine's]
+    #[arg(long)]
+    pub name: Option<HostName>,
+    /// Slots to offer; 0 makes a login host [default: one per processor]
+    #[arg(long, value_name = "N")]
+    pub slots: Option<u32>,
+    /// Where other agents reach this one [default: 127.0.0.1:7460, or the address that faces the manager]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    /// Where /metrics is served [default: 127.0.0.1:9460]
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<SocketAddr>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Join the cluster of the token in this file [default: found a cluster]
+    #[arg(long, value_name = "FILE")]
+    pub join: Option<PathBuf>,
+    /// How `fairing local` starts its agents
+    #[arg(long, hide = true)]
+    pub private: bool,
+}
+
+#[derive(Args)]
+pub struct Token {
+    /// How many hosts it admits
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub uses: u32,
+    /// How long it is valid
+    #[arg(long, value_name = "D", default_value = "24h", value_parser = parse_duration)]
+    pub expires: Duration,
+}
+
+#[derive(Args)]
+pub struct Local {
+    /// The number of agents, named n1 to nN
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub hosts: u32,
+    /// Slots on each [default: one per processor]
+    #[arg(long, value_name = "S")]
+    pub slots: Option<u32>,
+    /// A TOML file of settings for every agent
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+/// A bare number is refused: it means minutes in Slurm and seconds in Grid Engine.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let usable = Duration::from_millis(1)..=Duration::from_secs(100 * 366 * 86_400);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| usable.contains(duration));
+    // To humantime a capital M is months, which nobody means here.
+    duration
+        .filter(|_| !text.contains('M'))
+        .ok_or_else(|| "give a time above zero with its unit, such as 90s, 15m or 2h30m".into())
+}
+
+fn parse_array(text: &str) -> Result<Array, String> {
+    let (indexes, limit) =
+        text.split_once('%').map_or((text, None), |(indexes, limit)| (indexes, Some(limit)));
+    let limit = limit.map(|limit| {
+        limit.trim().parse().ok().filter(|&limit| limit > 0).ok_or("after % comes a number above zero")
+    });
+    Ok(Array { indexes: indexes.parse().map_err(|error| format!("{error}"))?, limit: limit.transpose()? })
+}
+
+fn parse_target(text: &str) -> Result<Target, String> {
+    let (job, index) = text.split_once(['.', '_']).map_or((text, None), |(job, index)| (job, Some(index)));
+    let parsed = job.parse().ok().zip(index.map(str::parse).transpose().ok());
+    parsed
+        .map(|(job, index)| Target { job: JobId(job), index })
+        .ok_or_else(|| "give a job such as 12, or a task such as 12.3".into())
+}

@@ -1,0 +1,106 @@
+//! `run` and `submit`.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fairing_actors::job::check_resources;
+use fairing_messages::OsText;
+use fairing_messages::fence::{Algorithm, FenceOptions};
+use fairing_messages::job::{Cause, JobSpec, OutputFiles, Resources};
+use fairing_node::client::{Client, ClientError, Step};
+use fairing_node::home::Home;
+use fairing_node::local::LocalCluster;
+use fairing_node::{current_program, current_task};
+
+use super::{connect, steer};
+use crate::cli::{Fence, JobOptions, Run, Submit};
+use crate::{script, wording};
+
+fn spec(options: &JobOptions, command: &[OsString]) -> JobSpec {
+    let program =
+        command.first().and_then(|program| Path::new(program).file_name()).unwrap_or("job".as_ref());
+    JobSpec {
+        name: options
+            .name
+            .clone()
+            .unwrap_or_else(|| wording::printable(&program.to_string_lossy()).chars().take(255).collect()),
+        queue: options.queue.clone().unwrap_or_default(),
+        project: options.project.clone(),
+        resources: options.wish().for_job(),
+        ..JobSpec::default()
+    }
+}
+
+pub fn run(options: Run) -> Result<u8> {
+    let spec = spec(&options.job, &options.program);
+    let algorithm = match options.fence {
+        Fence::Auto => Algorithm::Auto,
+        Fence::Ring => Algorithm::Ring,
+        Fence::Tree => Algorithm::Tree,
+    };
+    let embedded = Home::for_client().is_none().then(|| embed(&spec.resources)).transpose()?;
+    let mut program = current_program(options.program.into_iter().map(OsText::from).collect(), None)?;
+    let mut client = match &embedded {
+        Some(cluster) => {
+            program.environment.set("PATH", cluster.search_path()?);
+            Client::connect(cluster.home(), wording::notice)?
+        }
+        None => connect()?,
+    };
+    let fence = FenceOptions { algorithm, width: options.fence_width, timeout: options.fence_timeout };
+    let step = Step { program, label: options.label, terminal: options.pty, fence };
+    let (job, outcome) = match current_task().filter(|_| embedded.is_none()) {
+        Some(task) => (task.job, client.run_step(task, options.job.wish(), step)?),
+        None => client.run_job(spec, step)?,
+    };
+    match (&outcome.cause, wording::outcome(&outcome, None)) {
+        (_, None) => {}
+        (Some(Cause::Step(_)), Some(reason)) => wording::say(reason),
+        (_, Some(reason)) => wording::say(format!("job {job} {reason}")),
+    }
+    Ok(outcome.status())
+}
+
+/// Starts a private cluster that fits the request.
+fn embed(wanted: &Resources) -> Result<LocalCluster> {
+    check_resources(wanted).map_err(ClientError::Refused)?;
+    let hosts = wanted.hosts.unwrap_or(1);
+    if std::io::stderr().is_terminal() {
+        wording::say("no cluster is set up here, so this runs on a private one");
+    }
+    LocalCluster::start(hosts, Some(wanted.ranks.div_ceil(hosts).saturating_mul(wanted.cpus)), None)
+}
+
+pub fn submit(options: Submit) -> Result<u8> {
+    let Submit { job, array, after, hold, rerun, wait, output, error, command } = options;
+    // clap does not say whether `--` came before the command.
+    let is_program = std::env::args_os().nth_back(command.len()).is_some_and(|before| before == "--");
+    let script =
+        command.first().filter(|_| !is_program).map(|path| script::read(path.as_ref())).transpose()?;
+    let spec = spec(&job, &command);
+    let program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
+
+    // A percent sign in the folder's name is not part of the pattern.
+    let folder = OsText(
+        program
+            .directory
+            .0
+            .iter()
+            .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'%')))
+            .collect(),
+    );
+    let usual = if array.is_some() { "fairing-%j.%a.out" } else { "fairing-%j.out" };
+    let place = |path: PathBuf| match path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        true => OsText::from(folder.as_path().join(path).join(usual)),
+        false => OsText::from(folder.as_path().join(path)),
+    };
+    let files = Some(OutputFiles { stdout: place(output.unwrap_or(usual.into())), stderr: error.map(place) });
+    let after = after.into_iter().map(fairing_messages::JobId).collect();
+
+    let mut client = connect()?;
+    let id = client.submit(JobSpec { array, after, rerun, files, ..spec }, Some(program), hold)?;
+    writeln!(std::io::stdout(), "{id}")?;
+    if wait { steer::wait(&mut client, &[id.into()]) } else { Ok(0) }
+}

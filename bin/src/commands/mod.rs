@@ -1,0 +1,42 @@
+//! One function for each command. Each returns the exit status.
+
+mod cluster;
+mod fences;
+mod inspect;
+mod launch;
+mod steer;
+
+use anyhow::{Context, Result};
+use fairing_messages::request::JobRequest;
+use fairing_node::client::Client;
+use fairing_node::home::Home;
+
+use crate::cli::{Cli, Command};
+use crate::wording;
+
+pub fn run(cli: Cli) -> Result<u8> {
+    match cli.command {
+        Command::Run(options) => launch::run(options),
+        Command::Submit(options) => launch::submit(options),
+        Command::Jobs(options) => inspect::jobs(&options),
+        Command::Logs(ids) => inspect::logs(&ids.targets),
+        Command::Why(ids) => inspect::why(&ids.targets),
+        Command::Wait(ids) => Ok(steer::wait(&mut connect()?, &ids.targets)?.min(1)),
+        Command::Cancel(ids) => steer::change("cancel", JobRequest::Cancel(ids.targets)),
+        Command::Hold(ids) => steer::change("hold", JobRequest::Hold(ids.targets)),
+        Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),
+        Command::Gather(options) => fences::gather(options),
+        Command::Barrier(options) => fences::barrier(&options),
+        Command::Hosts(format) => cluster::hosts(&format),
+        Command::Agent(options) => cluster::agent(options),
+        Command::Token(options) => cluster::token(&options),
+        Command::Local(options) => cluster::local(&options),
+    }
+}
+
+fn connect() -> Result<Client> {
+    let home = Home::for_client().context(
+        "no cluster is set up here; start `fairing agent`, set FAIRING_DIR, or use `fairing local`",
+    )?;
+    Ok(Client::connect(home, wording::notice)?)
+}

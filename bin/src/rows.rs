@@ -1,0 +1,202 @@
+//! Jobs as users see them: a row for each started task, and one for a job's tasks that have not started.
+
+use std::collections::BTreeSet;
+
+use fairing_messages::job::{Cause, Exit, Outcome, State, TaskRecord};
+use fairing_messages::request::{Listing, Page, Refusal, Target};
+use fairing_messages::{HostName, IndexSet, JobId, TaskId, Timestamp};
+use fairing_node::client::{Client, ClientError};
+use serde::Serialize;
+
+use crate::wording;
+
+/// Its fields are those of `fairing jobs --json`.
+#[derive(Serialize)]
+pub struct Row<'a> {
+    pub id: JobId,
+    /// The array index, if the row is one task of an array.
+    pub task: Option<u32>,
+    /// The array indexes, if the row stands for the tasks that never started.
+    pub tasks: Option<IndexSet>,
+    pub name: &'a str,
+    pub user: &'a str,
+    pub state: State,
+    pub exit_code: Option<u8>,
+    pub signal: Option<u8>,
+    pub hosts: Vec<&'a HostName>,
+    pub attempt: u32,
+    pub reason: Option<String>,
+    pub queue: &'a str,
+    pub project: Option<&'a str>,
+    pub ranks: u32,
+    pub cpus: u32,
+    pub memory: u64,
+    pub gpus: u32,
+    pub time_limit: Option<f64>,
+    pub after: &'a [JobId],
+    pub submitted: f64,
+    pub started: Option<f64>,
+    pub ended: Option<f64>,
+    pub output: Option<String>,
+    #[serde(skip)]
+    pub listing: &'a Listing,
+    #[serde(skip)]
+    pub record: Option<&'a TaskRecord>,
+}
+
+fn seconds(time: Timestamp) -> f64 {
+    time.0 as f64 / 1000.0
+}
+
+impl<'a> Row<'a> {
+    fn of_job(listing: &'a Listing, state: State, reason: Option<String>) -> Self {
+        let (record, spec) = (&listing.record, &listing.record.spec);
+        Self {
+            id: record.id,
+            task: None,
+            tasks: None,
+            name: &spec.name,
+            user: &record.owner.name,
+            state,
+            exit_code: None,
+            signal: None,
+            hosts: Vec::new(),
+            attempt: 0,
+            reason,
+            queue: &spec.queue,
+            project: spec.project.as_deref(),
+            ranks: spec.resources.ranks,
+            cpus: spec.resources.cpus,
+            memory: spec.resources.memory,
+            gpus: spec.resources.gpus,
+            time_limit: spec.resources.time.map(|limit| limit.as_secs_f64()),
+            after: &spec.after,
+            submitted: seconds(record.submitted),
+            started: None,
+            ended: None,
+            output: None,
+            listing,
+            record: None,
+        }
+    }
+
+    fn waiting(listing: &'a Listing) -> Self {
+        let state = if listing.standing.held { State::Held } else { State::Pending };
+        Self::of_job(
+            listing,
+            state,
+            Some(wording::obstacle(listing.obstacle.as_ref(), &listing.record.spec.resources)),
+        )
+    }
+
+    fn withdrawn(listing: &'a Listing, cause: &Cause) -> Self {
+        let outcome = Outcome::from(cause.clone());
+        Self {
+            ended: listing.standing.ended.map(seconds),
+            ..Self::of_job(listing, outcome.state(), wording::outcome(&outcome, None))
+        }
+    }
+
+    fn of_task(listing: &'a Listing, record: &'a TaskRecord, silent: &[HostName]) -> Self {
+        let hosts: Vec<&HostName> = record.seats.iter().map(|seat| &seat.host).collect();
+        let unheard: Vec<&HostName> = hosts.iter().copied().filter(|host| silent.contains(host)).collect();
+        let outcome = record.outcome.as_ref().filter(|_| record.ended.is_some());
+        let (state, reason) = match outcome {
+            Some(outcome) => (outcome.state(), wording::outcome(outcome, hosts.first().copied())),
+            None if !unheard.is_empty() => {
+                (State::Unknown, Some(format!("no report has come from {}", wording::hosts(unheard))))
+            }
+            None => {
+                (State::Running, record.outcome.as_ref().map(|_| "ending: its hosts are clearing up".into()))
+            }
+        };
+        let exit = outcome.and_then(|outcome| outcome.exit);
+        let output = listing
+            .record
+            .spec
+            .files
+            .as_ref()
+            .map(|files| fairing_node::output_path(&files.stdout, record.attempt.task).0);
+        Self {
+            exit_code: exit.map(Exit::status),
+            signal: if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
+            attempt: record.attempt.number,
+            started: record.started.map(seconds),
+            ended: record.ended.map(seconds),
+            output: output.filter(|_| record.started.is_some()).map(|path| path.to_string_lossy().into()),
+            record: Some(record),
+            hosts,
+            ..Self::of_job(listing, state, reason).for_index(record.attempt.task.index)
+        }
+    }
+
+    fn for_index(self, index: u32) -> Self {
+        Self { task: self.listing.record.spec.array.as_ref().map(|_| index), ..self }
+    }
+
+    fn for_indexes(self, indexes: &IndexSet) -> Self {
+        Self { tasks: self.listing.record.spec.array.as_ref().map(|_| indexes.clone()), ..self }
+    }
+
+    /// As in `12`, `12.3` or `12.[4-9]`.
+    pub fn label(&self) -> String {
+        match &self.tasks {
+            Some(tasks) => format!("{}.[{tasks}]", self.id),
+            None => wording::target(Target { job: self.id, index: self.task }),
+        }
+    }
+}
+
+/// The rows of the page. With targets, only the rows that they name.
+pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'a>> {
+    let targets: BTreeSet<Target> = targets.iter().copied().collect();
+    let mut rows = Vec::new();
+    for listing in &page.jobs {
+        let (job, standing) = (listing.record.id, &listing.standing);
+        let whole = targets.is_empty() || targets.contains(&job.into());
+        let named = targets
+            .range(Target::from(job)..=Target { job, index: Some(u32::MAX) })
+            .filter_map(|target| target.index);
+        let is_wanted = |index: u32| whole || targets.contains(&Target { job, index: Some(index) });
+
+        let started = listing.tasks.iter().filter(|task| is_wanted(task.attempt.task.index));
+        rows.extend(started.map(|task| Row::of_task(listing, task, &page.silent)));
+        let requeued = standing.requeued.iter().filter(|&(&index, _)| is_wanted(index));
+        rows.extend(
+            requeued.map(|(&index, &attempt)| Row { attempt, ..Row::waiting(listing).for_index(index) }),
+        );
+        let withdrawn =
+            standing.withdrawn.iter().filter(|_| with_ended).map(|(indexes, cause)| (indexes, Some(cause)));
+        for (indexes, cause) in
+            withdrawn.chain([(&standing.pending, None)]).filter(|(indexes, _)| !indexes.is_empty())
+        {
+            let row = || cause.map_or_else(|| Row::waiting(listing), |cause| Row::withdrawn(listing, cause));
+            match whole {
+                true => rows.push(row().for_indexes(indexes)),
+                false => rows.extend(
+                    named
+                        .clone()
+                        .filter(|&index| indexes.contains(index))
+                        .map(|index| row().for_index(index)),
+                ),
+            }
+        }
+    }
+    rows
+}
+
+/// Reads the targets' jobs, and insists that every target exists.
+pub fn fetch(client: &mut Client, targets: &[Target], summary: bool) -> Result<Page, ClientError> {
+    let page = client.list_jobs(targets.iter().map(|target| target.job), summary)?;
+    for &Target { job, index } in targets {
+        let found = page.jobs.binary_search_by_key(&job, |listing| listing.record.id);
+        let array =
+            &page.jobs[found.map_err(|_| ClientError::Refused(Refusal::UnknownJob(job)))?].record.spec.array;
+        if let Some(index) =
+            index.filter(|&index| array.as_ref().is_none_or(|array| !array.indexes.contains(index)))
+        {
+            return Err(ClientError::Refused(Refusal::UnknownTask(TaskId { job, index })));
+        }
+    }
+    Ok(page)
+}

@@ -1,0 +1,99 @@
+//! Every cause as one sentence. An error names the cause, and the fix where there is one.
+
+mod endings;
+mod refusals;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use fairing_messages::request::Target;
+use fairing_messages::{HostName, IndexSet};
+use fairing_node::client::Notice;
+
+pub use self::endings::{fence_error, holdup, outcome};
+pub use self::refusals::{error, obstacle, refusal};
+
+/// Writes one line to stderr, which may be gone.
+pub fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("fairing: {}\n", printable(&message.to_string())).as_bytes());
+}
+
+pub fn notice(notice: Notice) {
+    say(match notice {
+        Notice::AgentAway => "waiting for this host's agent to come back".into(),
+        Notice::ManagerAway => "waiting for the manager to come back".into(),
+        Notice::Queued(job) => format!("job {job} is waiting to start; `fairing why {job}` says for what"),
+        Notice::Unanswered(silent) => format!("no answer from {}", hosts(&silent)),
+    });
+}
+
+/// Names and paths come from users, and must not be able to drive a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
+pub fn target(Target { job, index }: Target) -> String {
+    index.map_or_else(|| job.to_string(), |index| format!("{job}.{index}"))
+}
+
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn ranks(ranks: &IndexSet) -> String {
+    format!("rank{} {ranks}", if ranks.len() == 1 { "" } else { "s" })
+}
+
+/// As in `n[1-3,7],login`.
+pub fn hosts<'a>(hosts: impl IntoIterator<Item = &'a HostName>) -> String {
+    let split = |host: &'a HostName| {
+        let (stem, digits) = host.as_str().split_at(host.natural_order().0.len());
+        // Leading zeros stay with the stem.
+        let number = digits.trim_start_matches('0');
+        number.parse::<u32>().map_or((host.as_str(), None), |value| {
+            (&host.as_str()[..stem.len() + digits.len() - number.len()], Some(value))
+        })
+    };
+    let mut names: Vec<(&str, Option<u32>)> = hosts.into_iter().map(split).collect();
+    names.sort_unstable();
+    let group = |group: &[(&str, Option<u32>)]| {
+        let (stem, numbers) =
+            (group[0].0, group.iter().filter_map(|&(_, number)| number).collect::<IndexSet>());
+        if numbers.len() > 1 { format!("{stem}[{numbers}]") } else { format!("{stem}{numbers}") }
+    };
+    names.chunk_by(|a, b| a.0 == b.0 && a.1.is_some()).map(group).collect::<Vec<_>>().join(",")
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..=600 => format!("{} s", duration.as_millis() as f64 / 1000.0),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_are_written_as_ranges() {
+        let names =
+            |names: &str| hosts(&names.split(' ').map(|name| name.parse().unwrap()).collect::<Vec<_>>());
+        assert_eq!(names("n4"), "n4");
+        assert_eq!(names("n10 n2 n1 n3 login n"), "login,n,n[1-3,10]");
+        assert_eq!(names("c08 c09 c10 c00"), "c10,c0[8-9],c00");
+    }
+
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        assert_eq!(printable("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
+    }
+}

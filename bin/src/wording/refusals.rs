@@ -1,0 +1,118 @@
+//! Why something cannot be done, now or ever.
+
+use fairing_messages::job::Resources;
+use fairing_messages::request::{Invalid, Limit, Obstacle, Refusal, Shortfall};
+use fairing_node::client::{ClientError, FenceFailure};
+
+use super::{count, fence_error, size};
+
+pub fn error(error: &anyhow::Error) -> String {
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientError::Refused(why)), _) => refusal(why),
+        (Some(no_agent @ ClientError::NoAgent { .. }), _) => {
+            format!("{no_agent}; start `fairing agent`, or set FAIRING_DIR to its folder")
+        }
+        (Some(ClientError::NoManager { maybe_done: false }), _) => refusal(&Refusal::ManagerAway),
+        (Some(ClientError::NoManager { maybe_done: true }), _) => refusal(&Refusal::ManagerLost),
+        (_, Some(FenceFailure::Failed { sequence, error })) => fence_error(*sequence, error),
+        (_, Some(FenceFailure::NotInStep)) => {
+            "this command works only inside a step; start it with `fairing run`".into()
+        }
+        _ => format!("{error:#}"),
+    }
+}
+
+pub fn refusal(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::ManagerAway => "this host's agent cannot reach the manager; check that the manager's agent is running".into(),
+        Refusal::ManagerLost => "the manager did not answer, and may still have acted; check with `fairing jobs` before you try again".into(),
+        Refusal::OnlyUser(uid) => format!("this agent runs without root, and serves only user {uid}"),
+        Refusal::RootNotTrusted(host) => format!("root on {host} has no authority here; use the manager's host, or add {host} to admin_hosts"),
+        Refusal::NotAdministrator => "only an administrator may do that".into(),
+        Refusal::NotOwner { owner } => format!("the job belongs to {owner}"),
+        Refusal::UnknownJob(job) => format!("there is no job {job}"),
+        Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
+        Refusal::UnknownQueue(queue) => format!("there is no queue {queue:?}; the only queue is \"default\""),
+        Refusal::NotWaiting => "the job has nothing left that is waiting to start".into(),
+        Refusal::NotRunning => "the job is not running, so no step can start in it".into(),
+        Refusal::WholeJobsOnly => "only a whole job can be held or released".into(),
+        Refusal::Impossible(lack) => format!("the request can never be met: {}", shortfall(lack)),
+        Refusal::Invalid(Invalid::Zero) => "ranks, hosts, CPUs, tasks and time must each be above zero".into(),
+        Refusal::Invalid(Invalid::FewerRanksThanHosts { ranks, hosts }) => format!("{} cannot be spread over {hosts} hosts; raise -n or lower -N", count(*ranks, "rank")),
+        Refusal::Invalid(Invalid::Name) => "a name may not be empty or hold control characters".into(),
+        Refusal::Invalid(Invalid::Program) => "the job's program, folder or output path is not valid".into(),
+        Refusal::OverLimit { what, limit } => over_limit(*what, *limit),
+        Refusal::Store(trouble) => format!("the manager cannot use its store: {trouble}"),
+    }
+}
+
+fn shortfall(shortfall: &Shortfall) -> String {
+    match *shortfall {
+        Shortfall::NoHosts => "no host offers slots to this user".into(),
+        Shortfall::Cpus { wanted, largest } => {
+            format!("a rank needs {wanted} slots, and the largest host has {largest}")
+        }
+        Shortfall::Memory { wanted, largest } => {
+            format!("it needs {} of memory on a host, and the largest has {}", size(wanted), size(largest))
+        }
+        Shortfall::Gpus { wanted, largest } => {
+            format!("it needs {} on a host, and the most that one has is {largest}", count(wanted, "GPU"))
+        }
+        Shortfall::Hosts { wanted, slots_each, suitable } => {
+            format!(
+                "it needs {} with {} each, and {suitable} would do",
+                count(wanted, "host"),
+                count(slots_each, "slot")
+            )
+        }
+        Shortfall::Slots { ranks, cpus, room_for } => {
+            format!(
+                "it needs {} × {}, and the hosts have room for {}",
+                count(ranks, "rank"),
+                count(cpus, "slot"),
+                count(room_for, "such rank")
+            )
+        }
+    }
+}
+
+fn over_limit(what: Limit, limit: u64) -> String {
+    match what {
+        Limit::NameBytes => format!("a name may have at most {limit} bytes"),
+        Limit::PathBytes => format!("a path may have at most {limit} bytes"),
+        Limit::ScriptBytes => format!("a script may be at most {}", size(limit)),
+        Limit::ArgumentBytes => format!("the arguments and environment may be at most {}", size(limit)),
+        Limit::ArrayTasks => format!("an array may have at most {limit} tasks"),
+        Limit::Dependencies => format!("a job may depend on at most {limit} others"),
+        Limit::Ranks => format!("a job may have at most {limit} ranks"),
+        Limit::QueuedJobs => format!("the queue is full, at {limit} jobs; try again when some have ended"),
+        Limit::QueuedBytes => format!(
+            "the queue is full, at {} of scripts and environments; try again when some jobs have ended",
+            size(limit)
+        ),
+        Limit::OpenRequests => format!("a connection may have at most {limit} requests open"),
+    }
+}
+
+/// Without an obstacle, the job has started since its row was read.
+pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
+    match obstacle {
+        None => "starting".into(),
+        Some(Obstacle::Held) => "held until `fairing release`".into(),
+        Some(Obstacle::Dependency(job)) => format!("waiting for job {job} to succeed"),
+        Some(Obstacle::ArrayLimit(limit)) => {
+            format!("waiting because the array may run only {} at once", count(*limit, "task"))
+        }
+        Some(Obstacle::Behind(job)) => format!("waiting behind job {job}"),
+        Some(Obstacle::HostsDown) => "waiting for a host that is not up; see `fairing hosts`".into(),
+        Some(Obstacle::Resources) => {
+            let memory = (wanted.memory > 0).then(|| size(wanted.memory));
+            let per_host = memory.into_iter().chain((wanted.gpus > 0).then(|| count(wanted.gpus, "GPU")));
+            let hosts = wanted.hosts.map(|hosts| format!(" on {}", count(hosts, "host"))).unwrap_or_default();
+            let slots = count(u64::from(wanted.ranks) * u64::from(wanted.cpus), "free slot");
+            per_host.fold(format!("waiting for {slots}{hosts}"), |sentence, need| {
+                format!("{sentence}, with {need} per host")
+            })
+        }
+    }
+}
