@@ -78,11 +78,12 @@ impl LocalCluster {
 
     /// Runs a command with this cluster as its own, and passes signals on to it.
     pub fn run(&self, program: &OsString, arguments: &[OsString]) -> std::io::Result<ExitStatus> {
-        let signals = Signals::catch(&[SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
         let mut command = Command::new(program);
         command.args(arguments).env("PATH", self.search_path()?).env(home::VARIABLE, self.home().path());
         // A job of another cluster means nothing to this one.
         let mut child = command.env_remove(crate::job_environment::JOB_ID).spawn()?;
+        // Only now, or the command would inherit them blocked.
+        let signals = Signals::catch(&[SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
