@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
 const RETIRE_AFTER: Duration = Duration::from_secs(30);
 const STACK: usize = 512 << 10;
@@ -42,10 +42,14 @@ impl Spawners {
 }
 
 fn serve(queue: &Receiver<Task>, free: &AtomicUsize) {
+    // Unlike `recv`, this goes to sleep without first spinning on a processor that a job could use.
+    let mut select = Select::new();
+    select.recv(queue);
     loop {
-        match queue.recv_timeout(RETIRE_AFTER) {
-            Ok(task) => task(),
-            Err(error) if error.is_disconnected() || claim(free) => return,
+        match select.select_timeout(RETIRE_AFTER).map(|ready| ready.recv(queue)) {
+            Ok(Ok(task)) => task(),
+            Ok(Err(_)) => return,
+            Err(_) if claim(free) => return,
             Err(_) => continue,
         }
         free.fetch_add(1, SeqCst);

@@ -1,0 +1,92 @@
+"""What the suites share: clusters, probe programs, timing and tables."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FAIRING = str(ROOT / "target/release/fairing")
+
+
+def output(command, env=None):
+    done = subprocess.run(
+        command,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"{command} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def milliseconds(command, env=None):
+    start = time.perf_counter()
+    output(command, env)
+    return (time.perf_counter() - start) * 1000
+
+
+def program(name, compiler="cc", package=None):
+    """Builds one of tests/programs."""
+    binary = ROOT / "target/bench" / f"{name}.{compiler}"
+    binary.parent.mkdir(parents=True, exist_ok=True)
+    flags = output(["pkg-config", "--cflags", "--libs", package]).split() if package else []
+    output([compiler, "-O2", "-pthread", ROOT / f"tests/programs/{name}.c", "-o", binary, *flags])
+    return str(binary)
+
+
+@contextlib.contextmanager
+def fairing(hosts, slots):
+    """Yields the environment that leads to a private cluster."""
+    sizes = ["--hosts", str(hosts), "--slots", str(slots)]
+    command = [FAIRING, "local", *sizes, "--", "sh", "-c", 'echo "$FAIRING_DIR"; cat']
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        yield {"FAIRING_DIR": cluster.stdout.readline().strip()}
+
+
+@contextlib.contextmanager
+def slurm(hosts, slots):
+    """Yields the environment that leads to a private Slurm."""
+    script = ROOT / "tests/peers/slurm.sh"
+    with tempfile.TemporaryDirectory(prefix="slurm") as folder:
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
+        subprocess.run([script, "up", folder, str(hosts), str(slots)], **quiet)
+        try:
+            yield {"SLURM_CONF": f"{folder}/slurm.conf"}
+        finally:
+            subprocess.run([script, "down", folder], **quiet)
+
+
+class Samples:
+    def __init__(self, values):
+        self.values = values
+        self.median = statistics.median(values)
+
+    def __str__(self):
+        return f"{figure(self.median)} ({figure(min(self.values))} to {figure(max(self.values))})"
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def interleave(rounds, *measures):
+    """Takes each measure in turn, after one round that is not counted."""
+    table = [[measure() for measure in measures] for _ in range(rounds + 1)]
+    return [Samples(column) for column in zip(*table[1:], strict=True)]
+
+
+def header(*names):
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
