@@ -17,7 +17,7 @@ WIDE = ["-N", "4", "-n", "8"]
 def launch():
     open_mpi = [program("mpi_check", "mpicc.openmpi"), "8"]
     mpich = [program("mpi_check", "mpicc.mpich"), "8"]
-    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "8"]
+    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-n", "8"]
     hydra = ["mpiexec.hydra", "-launcher", "fork", "-hosts", "n1:2,n2:2,n3:2,n4:2", "-n", "8"]
     header("Work", "Fairing, ms", "Peer", "Peer, ms", "Times faster")
     with fairing(4, 8) as ours, slurm(4, 8) as theirs:

@@ -26,12 +26,14 @@ use self::upcalls::{Reply, Status, Upcall};
 use crate::sys::Doorbell;
 use crate::sys::spawn::c_string;
 
-pub const SETTINGS: [(&str, &str); 3] = [
+pub const SETTINGS: [(&str, &str); 4] = [
     // The shared-memory stores take longer to set up, and 4.2.2's fails on its locks.
     ("PMIX_MCA_gds", "hash"),
     // A step on one host must call up too, or its fences could have no timeout and no diagnosis.
     ("PMIX_MCA_pmix_server_fence_localonly_opt", "0"),
     ("PMIX_MCA_psec", "native"),
+    // Compressing a fence takes far longer than sending it.
+    ("PMIX_MCA_pcompress_base_limit", "2147483647"),
 ];
 
 /// A client's last two messages would wait 40 ms on a delayed acknowledgement. So acknowledgements
