@@ -29,6 +29,8 @@ pub enum Output {
     },
     /// Every peer's contribution, in peer order.
     Deliver(Vec<Bytes>),
+    /// Follows the sends that answer one [`Input::Resend`].
+    Resent,
     Dropped(Dropped),
     TooLarge,
     /// Delivered, and every send has completed.
@@ -126,6 +128,7 @@ impl Context {
                 }
             }
         }
+        out.push(Output::Resent);
     }
 
     /// Passes a contribution on round the ring, unless that would bring it home.

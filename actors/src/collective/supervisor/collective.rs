@@ -31,6 +31,8 @@ struct Slot {
     sequence: u32,
     /// Set once it has delivered.
     finalize_by: Option<Instant>,
+    /// Resends that it has yet to answer. It may have said that it is finished before they reached it.
+    resends: usize,
 }
 
 pub(super) struct Collective {
@@ -88,13 +90,16 @@ impl Collective {
             ToSupervisor::Replay { sequence, sizes, to } => match payload {
                 Ok(result) if fits(&sizes, self.hosts.len(), result.len()) => {
                     let context = Context::recalled(self.shape.clone(), &sizes, &result);
-                    let id =
-                        self.start(context, Slot { sequence, finalize_by: Some(now + FINALIZE_WITHIN) }, out);
-                    let peers = to.map_or_else(
+                    let peers: Vec<u32> = to.map_or_else(
                         || self.shape.neighbours(),
                         |host| self.peer(host).into_iter().collect(),
                     );
-                    out.extend(peers.into_iter().map(|peer| Effect::Feed(id, Input::Resend(peer))));
+                    let slot =
+                        Slot { sequence, finalize_by: Some(now + FINALIZE_WITHIN), resends: peers.len() };
+                    if slot.resends > 0 {
+                        let id = self.start(context, slot, out);
+                        out.extend(peers.into_iter().map(|peer| Effect::Feed(id, Input::Resend(peer))));
+                    }
                 }
                 // A neighbour that still needs this result would otherwise wait for ever.
                 _ => self.reset(Reset { first: sequence, last: sequence, error: self.no_buffer() }, out),
@@ -209,6 +214,8 @@ impl Collective {
             }
             Output::Dropped(reason) => out.push(Effect::Dropped(reason)),
             Output::TooLarge => self.fail(sequence, FenceError::TooLarge, out),
+            Output::Resent => slot.resends -= 1,
+            Output::Finished if slot.resends > 0 => {}
             Output::Finished => {
                 self.contexts.remove(&id);
                 out.push(Effect::Stop { context: id, reset: false });
@@ -235,8 +242,10 @@ impl Collective {
         self.cut_off.insert(host);
         self.announce_reset([peer], out);
         self.tell_local(FromSupervisor::Recall(Some(host)), out);
-        let live = self.contexts.iter().filter(|(_, slot)| slot.finalize_by.is_none());
-        out.extend(live.map(|(&id, _)| Effect::Feed(id, Input::Resend(peer))));
+        for (&id, slot) in self.contexts.iter_mut().filter(|(_, slot)| slot.finalize_by.is_none()) {
+            slot.resends += 1;
+            out.push(Effect::Feed(id, Input::Resend(peer)));
+        }
     }
 
     pub fn tick(&mut self, now: Instant, out: &mut Effects) {
@@ -352,7 +361,11 @@ impl Collective {
             self.contexts.iter().find(|(_, slot)| slot.sequence == sequence && slot.finalize_by.is_none());
         let id = match live {
             Some((&id, _)) => id,
-            None => self.start(Context::new(self.shape.clone()), Slot { sequence, finalize_by: None }, out),
+            None => self.start(
+                Context::new(self.shape.clone()),
+                Slot { sequence, finalize_by: None, resends: 0 },
+                out,
+            ),
         };
         out.push(Effect::Feed(id, input));
     }
