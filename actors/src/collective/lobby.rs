@@ -162,8 +162,9 @@ impl<C> Lobby<C> {
             FromSupervisor::Delivered { .. } => {}
             FromSupervisor::Reset(reset) => {
                 let (before, error) = (line.tally.next, reset.error.clone());
-                if group.protocol != Protocol::Native {
-                    answers.push(Effect::Fatal(reset.first, error.clone()));
+                // A fence that was delivered here ends the step only through a host that it fails on.
+                if group.protocol != Protocol::Native && reset.last >= before {
+                    answers.push(Effect::Fatal(reset.first.max(before), error.clone()));
                 }
                 line.tally.absorb(reset);
                 for (sequence, calls) in
