@@ -6,6 +6,8 @@ mod lines;
 mod pmi;
 pub mod route;
 pub mod server;
+#[cfg(test)]
+mod tests;
 
 pub use conductor::Conductor;
 pub use lines::Merger;
