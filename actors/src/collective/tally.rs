@@ -1,7 +1,8 @@
 //! Which sequences of a collective are settled, by delivery or by reset.
 //!
 //! One range of resets is enough. A gap between two ranges is a fence that some peer delivered, so
-//! every peer contributed to it, and so every peer had settled all that came before.
+//! every peer contributed to it, and so every peer had settled all that came before. This holds as
+//! long as a reset starts only at a peer that knows how the fence before it ended.
 
 use fairing_messages::fence::{FenceError, Reset, Tally};
 

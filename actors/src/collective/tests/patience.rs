@@ -1,6 +1,6 @@
 //! How long a fence may wait.
 
-use fairing_messages::fence::{Attendance, Holdup};
+use fairing_messages::fence::{Attendance, Holdup, Patience, Reset};
 
 use super::*;
 
@@ -91,4 +91,20 @@ fn a_context_whose_sends_stall_is_ended_and_its_callers_keep_their_success() {
     host.pass(SECOND);
     assert_eq!((host.contexts.len(), host.supervisor.deadline()), (0, None));
     assert_eq!(host.answers, [(0, Ok("ab".into()))]);
+}
+
+#[test]
+fn a_first_peer_that_is_behind_judges_an_appeal_and_forgets_no_reset() {
+    for ahead in [2, 5] {
+        let mut host = Host::ring(0, 2);
+        let earlier = PeerSignal::Reset(Reset { first: 0, last: 0, error: FenceError::TooLarge });
+        host.hear(1, earlier.clone(), "");
+        host.hear(1, PeerSignal::Overdue(ahead, Patience::Within(PATIENCE)), "");
+        host.hear(1, PeerSignal::Tell(ahead, Attendance::default()), "");
+        let verdict = Reset { first: ahead, last: ahead, error: timed_out_on(0) };
+        assert_eq!(host.sent.pop(), Some((1, PeerSignal::Reset(verdict))));
+
+        host.handle(Event::LinkLost(1));
+        assert_eq!(host.sent.pop(), Some((1, earlier)));
+    }
 }

@@ -65,10 +65,6 @@ impl Collective {
         if self.tally.reset_error(sequence).is_some() {
             return self.announce_reset([peer], out);
         }
-        // The appellant knows of resets that have not come this far yet. It will judge for itself.
-        if sequence > self.tally.horizon() {
-            return;
-        }
         if !self.inquiries.contains_key(&sequence) {
             (0..self.shape.size).for_each(|peer| self.send(peer, PeerSignal::Ask(sequence), out));
         }
@@ -86,7 +82,15 @@ impl Collective {
         let holdup =
             holdup((0..self.shape.size).map(|peer| (self.name(peer), inquiry.answers.remove(&peer))));
         let error = FenceError::TimedOut { after: timeout_of(inquiry.patience), holdup };
-        self.reset(Reset { first: sequence, last: sequence, error }, out);
+        let verdict = Reset { first: sequence, last: sequence, error };
+        // Only the appellants know how the fences in between ended, so the reset must start from them.
+        if sequence > self.tally.next {
+            return inquiry
+                .appellants
+                .iter()
+                .for_each(|&peer| self.send(peer, PeerSignal::Reset(verdict.clone()), out));
+        }
+        self.reset(verdict, out);
         // The usual path may be the very thing that is broken.
         self.announce_reset((0..self.shape.size).filter(|&peer| peer != self.shape.me), out);
     }
