@@ -23,7 +23,10 @@ pub enum DecodeError {
 }
 
 pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
-    bincode::serde::encode_to_vec(message, CONFIG).expect("message types always serialise")
+    let mut bytes = Vec::with_capacity(128);
+    bincode::serde::encode_into_std_write(message, &mut bytes, CONFIG)
+        .expect("message types always serialise");
+    bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

@@ -3,20 +3,19 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A set of ranks or array indexes, kept as ranges and written `1-9:2,12,20-30`.
 ///
 /// Sets collected from the same members are equal, so a collected set can serve as a key.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IndexSet {
     /// In order, and no span reaches into the next.
     spans: VecDeque<Span>,
 }
 
 /// `first`, `first + stride` and so on, up to and including `last`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Span {
     first: u32,
     last: u32,
@@ -128,7 +127,7 @@ impl FromStr for IndexSet {
         }
         let mut spans = text.split(',').map(Span::parse).collect::<Result<Vec<_>, _>>()?;
         spans.sort_unstable();
-        if spans.windows(2).all(|pair| pair[0].last < pair[1].first) {
+        if are_in_order(&spans) {
             Ok(Self { spans: spans.into() })
         } else if spans.iter().map(|span| span.len()).sum::<u64>() <= MAX_EXPANDED {
             Ok(spans.into_iter().flat_map(Span::iter).collect())
@@ -158,18 +157,36 @@ impl fmt::Debug for IndexSet {
     }
 }
 
-impl TryFrom<String> for IndexSet {
-    type Error = BadIndexSet;
-
-    fn try_from(text: String) -> Result<Self, BadIndexSet> {
-        text.parse()
+/// Text in JSON. On the wire the spans go as they are, since every fence frame names its ranks.
+impl Serialize for IndexSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            self.spans.serialize(serializer)
+        }
     }
 }
 
-impl From<IndexSet> for String {
-    fn from(set: IndexSet) -> Self {
-        set.to_string()
+impl<'de> Deserialize<'de> for IndexSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            return String::deserialize(deserializer)?.parse().map_err(de::Error::custom);
+        }
+        let spans = Vec::<Span>::deserialize(deserializer)?;
+        let is_sound = |span: &Span| {
+            span.stride > 0
+                && span.last.checked_sub(span.first).is_some_and(|reach| reach.is_multiple_of(span.stride))
+        };
+        let valid = spans.iter().all(is_sound) && are_in_order(&spans);
+        valid
+            .then(|| Self { spans: spans.into() })
+            .ok_or_else(|| de::Error::custom("ranges that are out of order"))
     }
+}
+
+fn are_in_order(spans: &[Span]) -> bool {
+    spans.is_sorted_by(|before, after| before.last < after.first)
 }
 
 #[cfg(test)]

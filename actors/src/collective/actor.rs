@@ -8,7 +8,7 @@ use fairing_messages::fence::{Group, PeerSignal, StepView, Tally, ToSupervisor};
 use fairing_messages::local::FromAgent;
 use fairing_messages::peer::{PeerMessage, StepMessage};
 use fairing_messages::step::Outline;
-use metrics::{Counter, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use tokio::sync::oneshot;
 use tracing::{Span, warn, warn_span};
 
@@ -47,6 +47,9 @@ pub struct FenceSupervisor {
     mail: Recipient<Mail>,
     switchboard: Recipient<SwitchboardEvent>,
     frames_sent: Counter,
+    live_contexts: Gauge,
+    /// By algorithm. Looking a metric up costs more than the rest of a fence's bookkeeping.
+    completed: Vec<(&'static str, Counter, Histogram)>,
     span: Span,
     alarm: Alarm,
 }
@@ -68,6 +71,8 @@ impl FenceSupervisor {
             mail,
             switchboard,
             frames_sent: counter!("fairing_fence_frames_sent_total"),
+            live_contexts: gauge!("fairing_fence_contexts"),
+            completed: Vec::new(),
             span: warn_span!("collective", job = %outline.attempt.task.job, step = ?outline.id),
             outline,
             alarm: Alarm::default(),
@@ -87,12 +92,13 @@ impl FenceSupervisor {
         let name = |host| self.outline.layout.host(host).clone();
         match effect {
             Effect::Start(id, context) => {
-                gauge!("fairing_fence_contexts").increment(1);
+                self.live_contexts.increment(1);
                 let actor = ContextActor {
                     id,
                     context,
                     supervisor: ctx.address().downgrade(),
                     span: self.span.clone(),
+                    live_contexts: self.live_contexts.clone(),
                 };
                 self.contexts.insert(id, actor.start());
             }
@@ -116,8 +122,18 @@ impl FenceSupervisor {
                 counter!("fairing_fence_frames_dropped_total", "reason" => reason.label()).increment(1)
             }
             Effect::Completed { algorithm, took } => {
-                counter!("fairing_fences_total", "algorithm" => algorithm).increment(1);
-                histogram!("fairing_fence_duration_seconds", "algorithm" => algorithm).record(took);
+                let at =
+                    self.completed.iter().position(|(known, ..)| *known == algorithm).unwrap_or_else(|| {
+                        let count = counter!("fairing_fences_total", "algorithm" => algorithm);
+                        self.completed.push((
+                            algorithm,
+                            count,
+                            histogram!("fairing_fence_duration_seconds", "algorithm" => algorithm),
+                        ));
+                        self.completed.len() - 1
+                    });
+                self.completed[at].1.increment(1);
+                self.completed[at].2.record(took);
             }
             Effect::Failed(sequence, error) => {
                 counter!("fairing_fence_resets_total").increment(1);
@@ -135,7 +151,8 @@ impl Actor for FenceSupervisor {
     }
 }
 
-/// After a panic, this makes the step server attach again, to a new supervisor.
+/// After a panic the step cannot go on: the frames that its contexts held are gone. Closing the step
+/// server's link ends it, with that as its cause.
 impl Drop for FenceSupervisor {
     fn drop(&mut self) {
         self.step_server.destroy();
@@ -202,6 +219,7 @@ struct ContextActor {
     context: Box<Context>,
     supervisor: WeakAddr<FenceSupervisor>,
     span: Span,
+    live_contexts: Gauge,
 }
 
 impl ContextActor {
@@ -219,7 +237,7 @@ impl Actor for ContextActor {
 /// actix's own supervisor does not restart an actor that panics, so the context reports its death.
 impl Drop for ContextActor {
     fn drop(&mut self) {
-        gauge!("fairing_fence_contexts").decrement(1);
+        self.live_contexts.decrement(1);
         if std::thread::panicking() {
             self.report(FromContext::Died(self.id));
         }

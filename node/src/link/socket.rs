@@ -5,32 +5,43 @@ use fairing_actors::endpoint::Transport;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+type Registered = AsyncFd<socket2::Socket>;
+
 /// A TCP or Unix stream. Reads and writes always ask the kernel, so a caller may also spin on them.
-pub struct Socket(AsyncFd<socket2::Socket>);
+pub struct Socket {
+    stream: Registered,
+    /// Room to write is watched only while a write waits for it. Otherwise every read by the other
+    /// side would wake this one.
+    waiting_to_write: Option<Registered>,
+}
+
+#[expect(unsafe_code)]
+fn register(stream: socket2::Socket, interest: Interest) -> io::Result<Registered> {
+    // SAFETY: the socket owns its descriptor, and is never replaced.
+    Ok(unsafe { AsyncFd::register_with_interest(stream, interest) }?)
+}
+
+fn forget_readiness(stream: &Registered, interest: Interest) {
+    let _ = stream.try_io(interest, |_| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+}
 
 impl Socket {
     /// Must be used on the thread of the runtime that it was made in.
-    #[expect(unsafe_code)]
     pub fn new(stream: impl Into<socket2::Socket>) -> io::Result<Self> {
         let stream = stream.into();
         stream.set_nonblocking(true)?;
-        // SAFETY: the socket owns its descriptor, and is never replaced.
-        Ok(Self(unsafe { AsyncFd::register(stream) }?))
-    }
-
-    /// A short transfer means that the kernel has no more, which saves the call that would say so.
-    fn note(&self, interest: Interest, result: io::Result<usize>, wanted: usize) -> io::Result<usize> {
-        if result.as_ref().map_or(true, |&count| count < wanted) {
-            let _ = self.0.try_io(interest, |_| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-        }
-        result
+        Ok(Self { stream: register(stream, Interest::READABLE)?, waiting_to_write: None })
     }
 }
 
 impl Read for Socket {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let result = self.0.get_ref().read(into);
-        self.note(Interest::READABLE, result, into.len())
+        let result = self.stream.get_ref().read(into);
+        // A short read means that the kernel has no more, which saves the call that would say so.
+        if !result.as_ref().is_ok_and(|&count| count == into.len()) {
+            forget_readiness(&self.stream, Interest::READABLE);
+        }
+        result
     }
 }
 
@@ -40,8 +51,11 @@ impl Write for Socket {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let result = self.0.get_ref().send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
-        self.note(Interest::WRITABLE, result, 0)
+        let result = self.stream.get_ref().send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
+        if let (Err(_), Some(waiting)) = (&result, &self.waiting_to_write) {
+            forget_readiness(waiting, Interest::WRITABLE);
+        }
+        result
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -51,8 +65,15 @@ impl Write for Socket {
 
 impl Transport for Socket {
     fn poll_ready(&mut self, cx: &mut Context<'_>, read: bool, write: bool) -> Poll<io::Result<()>> {
-        let ready = read && self.0.poll_read_ready(cx)?.is_ready()
-            || write && self.0.poll_write_ready(cx)?.is_ready();
-        if ready { Poll::Ready(Ok(())) } else { Poll::Pending }
+        if write != self.waiting_to_write.is_some() {
+            let watch = || register(self.stream.get_ref().try_clone()?, Interest::WRITABLE);
+            self.waiting_to_write = write.then(watch).transpose()?;
+        }
+        if read && self.stream.poll_read_ready(cx)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
+        self.waiting_to_write
+            .as_ref()
+            .map_or(Poll::Pending, |waiting| waiting.poll_write_ready(cx).map_ok(drop))
     }
 }

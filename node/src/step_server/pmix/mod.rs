@@ -38,7 +38,7 @@ pub const SETTINGS: [(&str, &str); 4] = [
 
 /// A client's last two messages would wait 40 ms on a delayed acknowledgement. So acknowledgements
 /// are hurried at these times after a fence, unless another fence comes first.
-const HURRY_AFTER_MS: [u64; 6] = [1, 2, 3, 5, 8, 13];
+const HURRY_AFTER_MS: [u64; 4] = [4, 7, 12, 20];
 
 pub struct Pmix {
     namespace: String,
@@ -182,7 +182,7 @@ impl Pmix {
                 if ranks.last().is_none_or(|last| last >= size) {
                     return reply.send(Err(Status::BAD_PARAMETER));
                 }
-                self.calls += 1;
+                (self.calls, self.hurrying) = (self.calls + 1, None);
                 self.callers.insert(self.calls, reply);
                 let call = Call { caller: Caller::Pmix(self.calls), rank: None, data, timeout };
                 server.lobby.call(Group { protocol: Protocol::Pmix, ranks }, call, now);
