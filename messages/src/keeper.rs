@@ -1,5 +1,6 @@
 //! Between a host's keeper and its agent. Orders and job reports travel on to the manager unchanged.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -66,8 +67,8 @@ pub struct Site {
     pub name: HostName,
     pub libpmix: OsText,
     pub has_gpus: bool,
-    /// Every host of the cluster is on this machine.
-    pub one_machine: bool,
+    /// Where other hosts reach this one.
+    pub addresses: Vec<IpAddr>,
     /// The cluster ends with its agents, and so must its jobs.
     pub private: bool,
 }

@@ -13,6 +13,7 @@ pub mod keeper;
 pub mod local;
 pub mod peer;
 pub mod pmi;
+pub mod rank;
 pub mod report;
 pub mod request;
 pub mod step;

@@ -8,6 +8,8 @@ mod actor;
 mod completion;
 mod credit;
 mod decoder;
+pub mod interface;
+pub mod matching;
 mod outbox;
 mod pump;
 mod queue;
@@ -17,11 +19,11 @@ mod switchboard;
 mod tests;
 mod typed;
 
-pub use actor::Endpoint;
+pub use actor::{Crank, Endpoint, Owner, Stocks, Turn};
 pub use completion::Completion;
 pub use credit::Receipt;
 pub use decoder::{Arrival, Decoder, Inbox, Room};
-pub use outbox::{Outbox, Outgoing};
+pub use outbox::{Outbox, Outgoing, Sent};
 pub use pump::{Pump, Transport};
 pub use routes::{Link, LinkId};
 pub use switchboard::{Dial, LinkEvent, Mail, Switchboard, SwitchboardEvent};
@@ -32,8 +34,10 @@ use fairing_messages::frame::FrameError;
 /// Why a link ended, and with it every operation that was still open.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {
-    #[error("the other side closed the link")]
+    #[error("the other side has gone")]
     PeerGone,
+    #[error("the other side has closed the link")]
+    Closed,
     #[error("the endpoint was destroyed")]
     Cancelled,
     #[error("the other side has stopped reading")]

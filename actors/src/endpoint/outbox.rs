@@ -17,7 +17,7 @@ use super::{Completion, LinkError, lock};
 const LANES: [Lane; 2] = [Lane::Control, Lane::Bulk];
 /// Every conversation has a window of its own, so only a peer that has stopped reading gets this far.
 const OVERFLOW: [usize; 2] = [128 << 20, 2 << 30];
-const SLICES_PER_WRITE: usize = 32;
+const SLICES_PER_WRITE: usize = 16;
 
 /// A message to send.
 #[derive(Clone, Copy)]
@@ -29,6 +29,18 @@ pub struct Outgoing<'a> {
     pub head: [&'a [u8]; 2],
     /// Shared, unless small.
     pub payload: &'a [Bytes],
+}
+
+/// What became of a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "after `NoResource` nothing has been sent"]
+pub enum Sent {
+    /// The data has been copied, and the completion is not counting this send.
+    Done,
+    /// The data is still needed, until the completion has been let go.
+    InProgress,
+    /// Nothing was queued or kept. Try again when the link has made progress.
+    NoResource,
 }
 
 /// A handle on a link's send queue. It shares the queue with the endpoint, so neither sending nor
@@ -45,6 +57,9 @@ struct State {
     chunk: (Lane, usize),
     /// Frames that must wait for the end of that chunk.
     deferred: Vec<u8>,
+    /// The transport has taken bytes that it has not passed on, as TLS may. These wait until it has.
+    is_buffered: bool,
+    written: Vec<Completion>,
     failure: Option<LinkError>,
     pump: Option<Waker>,
 }
@@ -57,6 +72,8 @@ impl Default for Outbox {
             prefix: frame::preamble().to_vec(),
             chunk: (Lane::Control, 0),
             deferred: Vec::new(),
+            is_buffered: false,
+            written: Vec::new(),
             failure: None,
             pump: None,
         })))
@@ -86,6 +103,38 @@ impl Outbox {
         }
     }
 
+    /// Queues the message, unless `backlog` bytes or more are waiting in its lane.
+    #[inline]
+    pub fn try_send(
+        &self,
+        message: Outgoing<'_>,
+        backlog: usize,
+        done: Option<&Completion>,
+    ) -> Result<Sent, LinkError> {
+        let mut state = lock(&self.0);
+        if state.queues[message.lane as usize].len() >= backlog {
+            return Ok(Sent::NoResource);
+        }
+        if !state.push(message)? {
+            return Ok(Sent::Done);
+        }
+        done.into_iter().for_each(|done| state.queues[message.lane as usize].hold(done.clone()));
+        Ok(Sent::InProgress)
+    }
+
+    /// Holds `done` until all that is queued now has left this side.
+    pub fn flush(&self, done: Completion) {
+        let mut state = lock(&self.0);
+        if let Some(error) = state.failure.clone() {
+            drop(state);
+            return done.fail(&error);
+        }
+        if state.is_buffered {
+            state.written.push(done.clone());
+        }
+        state.queues.iter_mut().for_each(|queue| queue.hold(done.clone()));
+    }
+
     /// Ends the link without waiting. On return every send has completed and no buffer is held.
     pub fn destroy(&self) {
         self.fail(LinkError::Cancelled);
@@ -95,9 +144,18 @@ impl Outbox {
         let mut state = lock(&self.0);
         let error = state.failure.get_or_insert(error).clone();
         let (queues, pump) = (std::mem::take(&mut state.queues), state.pump.take());
+        let written = std::mem::take(&mut state.written);
         drop(state);
         queues.into_iter().for_each(|queue| queue.fail(&error));
+        written.into_iter().for_each(|done| done.fail(&error));
         pump.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether all that was sent has left.
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        let state = lock(&self.0);
+        state.failure.is_none() && !state.is_buffered && state.queues.iter().all(|queue| queue.len() == 0)
     }
 
     /// The bytes that wait to be written.
@@ -136,6 +194,14 @@ impl Outbox {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error.into()),
             }
+        }
+        if state.is_buffered {
+            match sink.flush() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok((total, false)),
+                flushed => flushed?,
+            }
+            state.is_buffered = false;
+            state.written.clear();
         }
         Ok((total, true))
     }
@@ -186,10 +252,16 @@ impl State {
         let queue = &mut self.queues[lane as usize];
         let mut slices = [IoSlice::new(&self.prefix); SLICES_PER_WRITE];
         let used = 1 + queue.gather(left, &mut slices[1..]);
+        // So that completions do not wait for a busy link to run dry.
+        if !self.written.is_empty() {
+            sink.flush()?;
+            self.written.clear();
+        }
         let written = sink.write_vectored(&slices[..used])?;
         let of_prefix = written.min(self.prefix.len());
         self.prefix.drain(..of_prefix);
-        queue.advance(written - of_prefix);
+        queue.advance(written - of_prefix, &mut self.written);
+        self.is_buffered = true;
         self.chunk.1 -= written - of_prefix;
         Ok(written)
     }

@@ -44,15 +44,17 @@ impl<T: Read + Write + ?Sized> Pump<T> {
         self.blocked
     }
 
+    /// Whether a lane is waiting for a buffer.
+    pub fn is_stalled(&self) -> bool {
+        self.decoder.is_stalled()
+    }
+
     /// Writes what is queued, as far as the transport takes it.
     #[inline]
     pub fn write(&mut self) -> Result<(), LinkError> {
-        let outcome = self.outbox.write_to(&mut *self.transport).and_then(|(written, all)| {
+        let outcome = self.outbox.write_to(&mut *self.transport).map(|(written, all)| {
             self.traffic.0 += written as u64;
-            match self.transport.flush() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
-                flushed => Ok(flushed.map(|()| all)?),
-            }
+            all
         });
         self.blocked = outcome == Ok(false);
         match outcome {

@@ -82,8 +82,9 @@ impl Queue {
         used
     }
 
+    /// Moves the completions that this passes to `passed`.
     #[inline]
-    pub fn advance(&mut self, mut written: usize) {
+    pub fn advance(&mut self, mut written: usize, passed: &mut Vec<Completion>) {
         self.len -= written;
         while let Some((at, mark)) = self.marks.front_mut() {
             let before = written.min(*at - self.cursor);
@@ -100,7 +101,9 @@ impl Queue {
                     break;
                 }
             }
-            self.marks.pop_front();
+            if let Some((_, Mark::Done(completion))) = self.marks.pop_front() {
+                passed.push(completion);
+            }
         }
         self.cursor += written;
         if self.cursor >= self.copied.len() - self.cursor {

@@ -1,15 +1,13 @@
 //! The inbox of an agent's links: typed messages, with payloads in pooled buffers.
 
-use std::task::{Context, Poll, Waker};
-
 use actix::Recipient;
 use bytes::Bytes;
 use fairing_messages::codec;
 use fairing_messages::frame::{HandlerId, Lane, MessageHeader};
 use serde::de::DeserializeOwned;
 
-use super::{Arrival, Inbox, LinkError, Receipt, Room};
-use crate::pool::{Buffer, NoBuffer, PoolMessage, Stock};
+use super::{Arrival, Inbox, LinkError, Owner, Receipt, Room, Stocks};
+use crate::pool::{Buffer, NoBuffer, PoolMessage};
 
 /// A message that has arrived.
 pub struct Delivery<M> {
@@ -41,33 +39,29 @@ pub trait Recipients: Unpin + 'static {
 }
 
 pub struct TypedInbox<R> {
-    pub recipients: R,
-    /// One per lane, so that a lane that waits for a buffer keeps its place.
-    stocks: [Stock; 2],
-    pub(super) pump: Waker,
+    recipients: R,
+    stocks: Stocks,
 }
 
 impl<R> TypedInbox<R> {
     pub fn new(recipients: R, pool: &Recipient<PoolMessage>) -> Self {
-        Self { recipients, stocks: [(); 2].map(|()| Stock::new(pool.clone())), pump: Waker::noop().clone() }
+        Self { recipients, stocks: Stocks::new(pool) }
+    }
+}
+
+impl<R: Recipients> Owner for TypedInbox<R> {
+    fn stocks(&mut self) -> &mut Stocks {
+        &mut self.stocks
     }
 
-    pub(super) fn has_stock(&self) -> bool {
-        !self.stocks.iter().all(Stock::is_empty)
-    }
-
-    pub(super) fn release_stock(&mut self) {
-        self.stocks.iter_mut().for_each(Stock::release);
+    fn closed(&mut self, reason: &LinkError) {
+        self.recipients.closed(reason);
     }
 }
 
 impl<R: Recipients> Inbox for TypedInbox<R> {
     fn room(&mut self, lane: Lane, header: MessageHeader, _head: &[u8]) -> Room {
-        let cx = &mut Context::from_waker(&self.pump);
-        match self.stocks[lane as usize].poll_take(cx, header.account, header.payload) {
-            Poll::Ready(buffer) => Room::Buffer(buffer.unwrap_or_default()),
-            Poll::Pending => Room::Later,
-        }
+        self.stocks.take(lane, header).map_or(Room::Later, |buffer| Room::Buffer(buffer.unwrap_or_default()))
     }
 
     fn deliver(&mut self, mut arrival: Arrival<'_>) -> Result<(), LinkError> {

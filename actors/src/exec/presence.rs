@@ -8,6 +8,8 @@ use fairing_messages::peer::SessionId;
 use fairing_messages::step::{Outline, Party};
 use fairing_messages::{HostName, StepId};
 
+use crate::endpoint::matching::{Filter, Label, Unexpected};
+
 /// After an agent starts, its clients have this long to attach again.
 const REATTACH_WITHIN: Duration = Duration::from_secs(60);
 /// As long as a step's start-up may take.
@@ -36,8 +38,9 @@ pub(super) struct Presence<F> {
     sessions: HashMap<SessionId, (StepId, Party)>,
     departed: HashSet<Seat>,
     departures: VecDeque<Seat>,
-    unexpected: HashMap<StepId, (Instant, Vec<F>)>,
-    unexpected_count: usize,
+    /// Tagged with their step, and each with its deadline.
+    unexpected: Unexpected<(Instant, F)>,
+    arrivals: u64,
 }
 
 impl<F> Presence<F> {
@@ -49,8 +52,8 @@ impl<F> Presence<F> {
             sessions: HashMap::new(),
             departed: HashSet::new(),
             departures: VecDeque::new(),
-            unexpected: HashMap::new(),
-            unexpected_count: 0,
+            unexpected: Unexpected::default(),
+            arrivals: 0,
         }
     }
 
@@ -114,32 +117,38 @@ impl<F> Presence<F> {
     /// Keeps a frame for a step that has not started here. Says whether it was kept.
     pub fn keep_unexpected(&mut self, step: StepId, frame: F, now: Instant) -> bool {
         let keep =
-            !self.departed.contains(&seat(step, Party::Server(0))) && self.unexpected_count < MAX_UNEXPECTED;
+            !self.departed.contains(&seat(step, Party::Server(0))) && self.unexpected.len() < MAX_UNEXPECTED;
         if keep {
-            self.unexpected.entry(step).or_insert_with(|| (now + KEEP_UNEXPECTED, Vec::new())).1.push(frame);
-            self.unexpected_count += 1;
+            self.arrivals += 1;
+            self.unexpected.push(
+                self.arrivals,
+                Label { source: 0, tag: step.0 },
+                (now + KEEP_UNEXPECTED, frame),
+            );
         }
         keep
     }
 
     pub fn take_unexpected(&mut self, step: StepId) -> Vec<F> {
-        let frames = self.unexpected.remove(&step).map(|(_, frames)| frames).unwrap_or_default();
-        self.unexpected_count -= frames.len();
-        frames
+        std::iter::from_fn(|| self.unexpected.take(Filter::tag(step.0)))
+            .map(|(_, _, (_, frame))| frame)
+            .collect()
     }
 
     pub fn unexpected_count(&self) -> usize {
-        self.unexpected_count
+        self.unexpected.len()
     }
 
     /// A step that has lost frames could only hang, so it is no longer welcome. Returns those expected.
     pub fn expire(&mut self, now: Instant) -> Vec<Attendee> {
-        let expired: Vec<StepId> =
-            self.unexpected.iter().filter(|(_, (until, _))| *until <= now).map(|(&step, _)| step).collect();
-        expired.into_iter().filter_map(|step| self.depart(step, Party::Server(0))).collect()
+        let mut expected = Vec::new();
+        while let Some(&(label, _)) = self.unexpected.oldest().filter(|(_, (until, _))| *until <= now) {
+            expected.extend(self.depart(StepId(label.tag), Party::Server(0)));
+        }
+        expected
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.unexpected.values().map(|&(until, _)| until).min()
+        self.unexpected.oldest().map(|(_, (until, _))| *until)
     }
 }

@@ -70,6 +70,21 @@ impl Handler<PoolMessage> for Pool {
     }
 }
 
+/// Asks how many buffers are out.
+pub struct CountLoans;
+
+impl actix::Message for CountLoans {
+    type Result = usize;
+}
+
+impl Handler<CountLoans> for Pool {
+    type Result = usize;
+
+    fn handle(&mut self, _: CountLoans, _: &mut Context<Self>) -> usize {
+        self.ledger.loans
+    }
+}
+
 impl Timed for Pool {
     fn alarm(&mut self) -> &mut Alarm {
         &mut self.alarm

@@ -23,6 +23,11 @@ impl Buffer {
         self.len = self.len.min(len);
     }
 
+    /// Hands back memory that was not the pool's, at its full size.
+    pub fn into_vec(mut self) -> Vec<u8> {
+        if self.home.is_some() { self.to_vec() } else { std::mem::take(&mut self.memory) }
+    }
+
     /// Shares the buffer without a copy. It goes home when the last slice of it is dropped.
     pub fn freeze(self) -> Bytes {
         if self.len == 0 { Bytes::new() } else { Bytes::from_owner(self) }

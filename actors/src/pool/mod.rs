@@ -4,6 +4,6 @@ mod actor;
 mod buffer;
 mod ledger;
 
-pub use actor::{Pool, PoolMessage, Stock};
+pub use actor::{CountLoans, Pool, PoolMessage, Stock};
 pub use buffer::Buffer;
 pub use ledger::{Limits, NoBuffer};
