@@ -14,10 +14,12 @@ use crate::sys::spawn::c_string;
 
 pub(crate) const JOB_ID: &str = "FAIRING_JOB_ID";
 const TASK_ID: &str = "FAIRING_TASK_ID";
-const HOST: &str = "FAIRING_HOST";
+pub(crate) const HOST: &str = "FAIRING_HOST";
 pub(crate) const RANK: &str = "FAIRING_RANK";
 pub(crate) const SIZE: &str = "FAIRING_SIZE";
 pub(crate) const LOCAL_RANK: &str = "FAIRING_LOCAL_RANK";
+pub(crate) const HOST_COUNT: &str = "FAIRING_HOST_COUNT";
+pub(crate) const ADDRESSES: &str = "FAIRING_ADDRESSES";
 pub(crate) const STEP_SOCKET: &str = "FAIRING_STEP_SOCKET";
 /// The names of the variables that Fairing added, so that they need not reach the next job.
 const ADDED: &str = "FAIRING_ADDED";

@@ -4,6 +4,7 @@ pub mod client;
 pub mod config;
 pub mod home;
 pub mod local;
+pub mod rank;
 pub mod sys;
 pub mod token;
 

@@ -67,7 +67,7 @@ pub async fn serve(listener: TcpListener, handle: PrometheusHandle) {
     loop {
         tokio::select! {
             _ = upkeep.tick() => handle.run_upkeep(),
-            (stream, _) = crate::agent::accepted(|| listener.accept()) => {
+            (stream, _) = crate::link::accepted(|| listener.accept()) => {
                 let (handle, Ok(permit)) = (handle.clone(), scrapes.clone().try_acquire_owned()) else { continue };
                 let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&request, &handle))));
                 let scrape = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use actix::Actor;
 use anyhow::Result;
 use fairing_actors::endpoint::{Delivery, Endpoint, LinkError, Outbox, Recipients, TypedInbox};
 use fairing_actors::exec::ReporterMessage;
@@ -37,7 +36,7 @@ async fn attend(home: &Home, site: &Site, router: &Rc<Router>) -> Result<LinkErr
     router.reporter.do_send(ReporterMessage::Keeper(Some(outbox.clone())));
     let (closed, reason) = oneshot::channel();
     let inbox = TypedInbox::new(Keeper { router: router.clone(), closed: Some(closed) }, &router.pool);
-    Endpoint::new("keeper", Box::new(socket), outbox, inbox).start();
+    Endpoint::run("keeper", Box::new(socket), outbox, inbox);
     Ok(reason.await?)
 }
 

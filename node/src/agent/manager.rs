@@ -85,7 +85,7 @@ impl Manager {
 }
 
 /// A listener on every interface is at each of their addresses, and at loopback if there is no other.
-fn reachable_at(listener: SocketAddr) -> Vec<SocketAddr> {
+pub(super) fn reachable_at(listener: SocketAddr) -> Vec<SocketAddr> {
     if !listener.ip().is_unspecified() {
         return vec![listener];
     }

@@ -11,7 +11,6 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, System};
 use anyhow::{Context as _, Result, ensure};
@@ -22,7 +21,7 @@ use fairing_messages::host::{Capacity, Profile};
 use fairing_messages::keeper::Site;
 use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
+use tracing::info;
 
 use self::manager::Manager;
 use self::peers::{Dialler, Peers};
@@ -30,6 +29,7 @@ use self::router::Router;
 use crate::config::Config;
 use crate::home::{self, Home};
 use crate::identity::Identity;
+use crate::link::listen_on;
 use crate::link::tls::Tls;
 use crate::{keeper, metrics, sensors, step_server, sys};
 
@@ -142,7 +142,7 @@ impl Node {
             name: name.clone(),
             libpmix: config.libpmix.clone().into(),
             has_gpus: config.gpus > 0,
-            one_machine: address.ip().is_loopback(),
+            addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,
         };
         actix::spawn(keeper_link::maintain(home.clone(), site, router.clone()));
@@ -188,27 +188,13 @@ impl Node {
 /// An address that was given must be had. The usual one gives way to any free port.
 fn bind(given: Option<SocketAddr>, usual: SocketAddr, option: &str) -> Result<TcpListener> {
     let address = given.unwrap_or(usual);
-    let listener = match TcpListener::bind(address) {
+    let listener = match listen_on(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse && given.is_none() => {
-            TcpListener::bind((usual.ip(), 0))
+            listen_on((usual.ip(), 0).into())
         }
         other => other,
     };
-    let listener = listener.map_err(|error| {
+    listener.map_err(|error| {
         anyhow::anyhow!("cannot listen on {address}: {error}; choose another address with {option}")
-    })?;
-    socket2::SockRef::from(&listener).listen(libc::SOMAXCONN)?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
-}
-
-/// The next connection. Running out of descriptors pauses a listener, and does not end it.
-pub(crate) async fn accepted<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
-    loop {
-        match accept().await {
-            Ok(connection) => return connection,
-            Err(error) => warn!(%error, "cannot accept a connection"),
-        }
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
+    })
 }

@@ -36,7 +36,7 @@ impl Peers {
     pub async fn listen(self: Rc<Self>, listener: TcpListener) {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         while let Ok(permit) = handshakes.clone().acquire_owned().await {
-            let ((stream, source), peers) = (super::accepted(|| listener.accept()).await, self.clone());
+            let ((stream, source), peers) = (crate::link::accepted(|| listener.accept()).await, self.clone());
             actix::spawn(async move {
                 if let Err(error) = greeting::in_time(peers.answer(stream)).await {
                     metrics::counter!("fairing_connections_refused_total").increment(1);
@@ -110,7 +110,7 @@ struct Peer {
 impl Peer {
     fn run(self, stream: Stream) -> Result<()> {
         let (outbox, pool) = (self.outbox.clone(), self.router.pool.clone());
-        Endpoint::new("tls", Box::new(Encrypted::new(stream)?), outbox, TypedInbox::new(self, &pool)).start();
+        Endpoint::run("tls", Box::new(Encrypted::new(stream)?), outbox, TypedInbox::new(self, &pool));
         Ok(())
     }
 }

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use actix::Actor;
 use anyhow::{Result, ensure};
 use fairing_actors::endpoint::{Delivery, Endpoint, LinkError, Outbox, Recipients, TypedInbox};
 use fairing_actors::exec::{DeskMessage, RelayMessage};
@@ -28,7 +27,7 @@ pub(super) async fn listen(listener: UnixListener, host: HostName, router: Rc<Ro
     // An answer meant for a session of the agent before must not find one of this agent's.
     let first = u64::from_le_bytes(crate::random()) >> 1;
     for id in (first..).map(SessionId) {
-        let (stream, _) = super::accepted(|| listener.accept()).await;
+        let (stream, _) = crate::link::accepted(|| listener.accept()).await;
         let opening = open(id, stream, host.clone(), names.clone(), router.clone());
         actix::spawn(async move { opening.await.inspect_err(|error| debug!("refused a client: {error:#}")) });
     }
@@ -59,7 +58,7 @@ async fn open(
     router.desk.do_send(DeskMessage::Opened(id, User { uid, gid, name: name.to_string() }, outbox.clone()));
     router.relay.do_send(RelayMessage::Opened(id, outbox.clone()));
     let inbox = TypedInbox::new(Session { id, _counted: name, router: router.clone() }, &router.pool);
-    Endpoint::new("unix", Box::new(socket), outbox, inbox).start();
+    Endpoint::run("unix", Box::new(socket), outbox, inbox);
     Ok(())
 }
 

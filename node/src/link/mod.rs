@@ -1,9 +1,15 @@
 //! The byte streams that endpoints run over.
 
 pub mod greeting;
+mod listener;
+mod loopback;
+mod ring;
+pub mod shared_memory;
 mod socket;
 pub mod tls;
 mod wire;
 
+pub use listener::{accepted, listen_on};
+pub use loopback::Loopback;
 pub use socket::Socket;
 pub use wire::{AgentLink, Wire};

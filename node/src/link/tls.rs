@@ -52,12 +52,16 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(identity: &Identity) -> Result<Self> {
-        let (provider, roots) = (provider(), roots(&identity.authority)?);
-        let chain = vec![identity.certificate.clone().into(), identity.authority.clone().into()];
-        let key = PrivateKeyDer::Pkcs8(identity.key.clone().into());
+        // A newcomer has no certificate yet, and can do nothing but apply to the manager for one.
+        Self::with_keys([&identity.key, &identity.certificate, &identity.authority], identity.is_manager())
+    }
+
+    pub fn with_keys([key, certificate, authority]: [&Vec<u8>; 3], allow_strangers: bool) -> Result<Self> {
+        let (provider, roots) = (provider(), roots(authority)?);
+        let chain = vec![certificate.clone().into(), authority.clone().into()];
+        let key = PrivateKeyDer::Pkcs8(key.clone().into());
         let mut clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        if identity.is_manager() {
-            // A newcomer has no certificate yet, and can do nothing but apply for one.
+        if allow_strangers {
             clients = clients.allow_unauthenticated();
         }
         let mut server = ServerConfig::builder_with_provider(provider.clone())
@@ -95,11 +99,17 @@ pub async fn accept(acceptor: &TlsAcceptor, stream: TcpStream) -> Result<Stream>
     Ok(acceptor.accept(stream).await?.into())
 }
 
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(stream);
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 10))?;
-    socket.set_tcp_user_timeout(Some(SILENCE))
+/// For any link: no delay, and probes that find a machine that has vanished.
+pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let probes = TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 10).with_retries(5);
+    SockRef::from(stream).set_tcp_keepalive(&probes)
+}
+
+/// Unlike a rank that is computing, an agent that takes no data for this long is as good as gone.
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    keep_alive(stream)?;
+    SockRef::from(stream).set_tcp_user_timeout(Some(SILENCE))
 }
 
 /// Whether the other side has a certificate, and it bears this name.

@@ -1,9 +1,11 @@
 //! What a rank finds in its environment. PMIx and PMI-1 are both on offer, and the MPI library picks.
 
+use std::net::IpAddr;
+
 use fairing_messages::keeper::Briefing;
 
 use super::native;
-use crate::job_environment::{Added, LOCAL_RANK, RANK, SIZE, STEP_SOCKET};
+use crate::job_environment::{ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET};
 use crate::sensors;
 
 pub const PMI_DESCRIPTOR: u32 = 3;
@@ -19,6 +21,9 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         briefing.home.as_path(),
         &briefing.gpus,
     );
+    let one_machine = site.addresses.iter().all(IpAddr::is_loopback);
+    added.set(ADDRESSES, site.addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(","));
+    added.set(HOST_COUNT, layout.host_count().to_string());
     added.set(SIZE, layout.size().to_string());
     added.set(STEP_SOCKET, native::socket_path(briefing));
     added.set("PMI_SIZE", layout.size().to_string());
@@ -41,10 +46,10 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     ] {
         suggest(name, scratch.as_path().as_os_str());
     }
-    if site.one_machine && plan.program.environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
+    if one_machine && plan.program.environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
         suggest("OMPI_MCA_btl_tcp_if_include", "lo".as_ref());
     }
-    let on_this_machine = if site.one_machine { layout.size() } else { layout.ranks(host).len() as u32 };
+    let on_this_machine = if one_machine { layout.size() } else { layout.ranks(host).len() as u32 };
     if on_this_machine > sensors::processors() {
         // As mpirun does: a rank that spins would keep the rank it waits for off the processor.
         suggest("OMPI_MCA_mpi_oversubscribe", "1".as_ref());
