@@ -67,6 +67,9 @@ pub enum Command {
         after_help = "Example: fairing run -n 4 sh -c './prepare && fairing barrier --timeout 5m && ./work'"
     )]
     Barrier(Barrier),
+    /// Inside a step of two ranks: measure the link between them
+    #[command(after_help = "Example: fairing run -n 2 fairing perftest --transport shm --test latency")]
+    Perftest(crate::perftest::Options),
     /// Run this host's agent in the foreground
     #[command(after_help = "Example: fairing agent --listen 10.0.0.2:7460 --join token")]
     Agent(Agent),

@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod perftest;
 mod rows;
 mod script;
 mod table;

@@ -27,6 +27,7 @@ pub fn run(cli: Cli) -> Result<u8> {
         Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),
         Command::Gather(options) => fences::gather(options),
         Command::Barrier(options) => fences::barrier(&options),
+        Command::Perftest(options) => crate::perftest::run(&options),
         Command::Hosts(format) => cluster::hosts(&format),
         Command::Agent(options) => cluster::agent(options),
         Command::Token(options) => cluster::token(&options),
