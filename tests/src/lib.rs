@@ -1,1 +1,4 @@
+//! What Fairing's tests and benchmarks share.
+
+pub mod harness;
 pub mod sim;

@@ -1,0 +1,210 @@
+//! One host: its agent's process, and what its keeper keeps on the machine.
+
+use std::ffi::OsString;
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use nix::sys::signal::Signal;
+use serde::Deserialize;
+
+use super::{Command, Metrics, Namespace, Process, Running, Sandbox, User, wait_for};
+
+/// How to start an agent.
+#[derive(Clone)]
+pub struct Host {
+    name: String,
+    slots: u32,
+    config: String,
+    environment: Vec<(String, OsString)>,
+    user: Option<User>,
+    namespace: Option<Namespace>,
+}
+
+impl Host {
+    pub fn new(name: impl Into<String>, slots: u32) -> Self {
+        let (config, environment) = Default::default();
+        Self { name: name.into(), slots, config, environment, user: None, namespace: None }
+    }
+
+    /// Adds a line to its configuration file.
+    pub fn config(self, line: impl AsRef<str>) -> Self {
+        Self { config: self.config + line.as_ref() + "\n", ..self }
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Needs root.
+    pub fn user(self, user: &User) -> Self {
+        Self { user: Some(user.clone()), ..self }
+    }
+
+    /// `ip netns exec` also hides the cgroup file system, so such a host tracks jobs as their subreaper.
+    pub fn namespace(self, namespace: &Namespace) -> Self {
+        Self { namespace: Some(namespace.clone()), ..self }
+    }
+}
+
+pub struct Agent {
+    host: Host,
+    folder: PathBuf,
+    process: Option<Running>,
+    earlier_log: String,
+}
+
+/// What a keeper notes about itself, for its successor.
+#[derive(Deserialize)]
+struct KeeperNote {
+    prefix: String,
+    cgroup: Option<PathBuf>,
+}
+
+impl Agent {
+    pub(super) fn new(host: Host, sandbox: &Sandbox) -> Self {
+        let folder = sandbox.root().join("hosts").join(&host.name);
+        Command::new("install").words("-d -m 755").arg(&folder).ok();
+        fs::write(folder.join("config.toml"), &host.config).unwrap();
+        std::os::unix::fs::chown(&folder, host.user.as_ref().map(|user| user.uid.as_raw()), None).unwrap();
+        Self { host, folder, process: None, earlier_log: String::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.host.name
+    }
+
+    /// Its `FAIRING_DIR`.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A client on this host, run by the agent's own user.
+    pub(super) fn client(&self, sandbox: &Sandbox) -> Command {
+        self.on_host(sandbox.command("fairing"))
+    }
+
+    fn on_host(&self, command: Command) -> Command {
+        let command = self.host.user.iter().fold(command, Command::user).env("FAIRING_DIR", &self.folder);
+        match self.host.namespace {
+            Some(_) => {
+                command.with(|command| command.env_remove("UCX_NET_DEVICES").env_remove("FI_TCP_IFACE"))
+            }
+            None => command,
+        }
+    }
+
+    pub(super) fn spawn(&mut self, sandbox: &Sandbox, token: Option<&str>) {
+        assert!(self.process.is_none(), "{} is running already", self.name());
+        let Host { name, slots, namespace, environment, .. } = &self.host;
+        let (command, address) = match namespace {
+            Some(namespace) => (namespace.command(sandbox).arg("fairing"), namespace.address()),
+            None => (sandbox.command("fairing"), Ipv4Addr::LOCALHOST),
+        };
+        let mut command = self
+            .on_host(command)
+            .words(format!("agent --name {name} --slots {slots} --listen {address}:0 --metrics 127.0.0.1:0"))
+            .arg("--config")
+            .arg(self.folder.join("config.toml"))
+            .with(|command| command.envs(environment.iter().cloned()));
+        if let Some(token) = token {
+            fs::write(self.folder.join("token"), token).unwrap();
+            command = command.arg("--join").arg(self.folder.join("token"));
+        }
+        self.process = Some(command.spawn());
+    }
+
+    #[track_caller]
+    pub(super) fn await_socket(&mut self) {
+        let socket = self.folder.join("agent.sock");
+        self.process().wait_for("the agent's socket", |_| UnixStream::connect(&socket).ok());
+    }
+
+    #[track_caller]
+    fn process(&mut self) -> &mut Running {
+        self.process.as_mut().expect("the agent is not running")
+    }
+
+    /// For `SIGSTOP` and `SIGCONT`.
+    pub fn signal(&mut self, signal: Signal) {
+        self.process().signal(signal);
+    }
+
+    /// `kill -9`. Its keeper and its jobs run on.
+    pub fn kill(&mut self) {
+        self.earlier_log.extend(self.process.take().map(|mut process| process.kill().stderr));
+    }
+
+    /// Asks it to stop, which it must do with success.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        self.earlier_log.extend(self.process.take().map(|process| process.finish().exits(0).stderr));
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// What every agent of this host has logged.
+    pub fn log(&self) -> String {
+        self.earlier_log.clone() + &self.process.as_ref().map(Running::stderr).unwrap_or_default()
+    }
+
+    pub(super) fn keeper_log(&self) -> String {
+        fs::read_to_string(self.folder.join("private/keeper.log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn keeper(&self) -> Process {
+        let folder = self.folder.to_str().unwrap();
+        let is_ours = |process: &Process| process.is_keeper() && process.arguments[1] == folder;
+        let hosts = self.folder.parent().unwrap();
+        wait_for("a keeper", || Process::all_under(hosts).into_iter().find(is_ours))
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        // The manager knows the address too, but may be down, or not have heard of a restart.
+        let log = self.log();
+        let logged = log.split_whitespace().rev().find_map(|field| field.strip_prefix("metrics="));
+        let address: SocketAddr = logged.expect("RUST_LOG must let `info` through").parse().unwrap();
+        match &self.host.namespace {
+            Some(namespace) => namespace.enter(|| Metrics::scrape(address)),
+            None => Metrics::scrape(address),
+        }
+    }
+
+    fn keeper_note(&self) -> Option<KeeperNote> {
+        serde_json::from_slice(&fs::read(self.folder.join("private/keeper.json")).ok()?).ok()
+    }
+
+    /// The cgroups, shared-memory folders and spooled scripts of its jobs.
+    pub fn job_files(&self) -> Vec<PathBuf> {
+        let Some(KeeperNote { prefix, cgroup }) = self.keeper_note() else { return Vec::new() };
+        let cgroups = cgroup.iter().flat_map(|cgroup| entries(cgroup)).filter(|path| path.is_dir());
+        let scratch = entries(Path::new("/dev/shm"))
+            .filter(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(prefix.as_bytes()));
+        cgroups.chain(scratch).chain(entries(&self.folder.join("spool"))).collect()
+    }
+
+    /// Removes what a killed keeper could not. All processes must have ended.
+    pub(super) fn clear(&self) {
+        let cgroup = self.keeper_note().and_then(|note| note.cgroup);
+        self.job_files().iter().chain(&cgroup).for_each(|path| remove(path));
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// `remove_dir_all` gives up on a cgroup, whose files cannot be removed and need not be.
+fn remove(path: &Path) {
+    if fs::remove_file(path).is_err() {
+        entries(path).for_each(|entry| remove(&entry));
+        let _ = fs::remove_dir(path);
+    }
+}

@@ -1,0 +1,99 @@
+//! Network namespaces on a switch of their own, with no route to anything else. Needs root.
+
+use std::fs::File;
+use std::net::Ipv4Addr;
+
+use nix::sched::{CloneFlags, setns};
+
+use super::{Command, Sandbox};
+
+/// Make it before the cluster that uses it, so that it is dropped afterwards.
+pub struct Network {
+    /// The name of the namespace that holds the bridge.
+    switch: String,
+    members: Vec<Namespace>,
+}
+
+#[derive(Clone)]
+pub struct Namespace {
+    switch: String,
+    number: u8,
+}
+
+#[track_caller]
+fn ip(words: String) {
+    Command::new("ip").words(words).ok();
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        let switch = format!("fairing-test-{:08x}", fastrand::u32(..));
+        ip(format!("netns add {switch}"));
+        let network = Self { switch, members: Vec::new() };
+        ip(format!("-n {} link add name bridge0 up type bridge", network.switch));
+        network
+    }
+}
+
+impl Network {
+    pub fn add(&mut self) -> Namespace {
+        let member = Namespace { switch: self.switch.clone(), number: self.members.len() as u8 + 1 };
+        let (switch, name, number) = (&self.switch, member.name(), member.number);
+        ip(format!("netns add {name}"));
+        self.members.push(member.clone());
+        ip(format!(
+            "-n {switch} link add port{number} up master bridge0 type veth peer name eth0 netns {name}"
+        ));
+        ip(format!("-n {name} address add {}/24 dev eth0", member.address()));
+        ip(format!("-n {name} link set eth0 up"));
+        ip(format!("-n {name} link set lo up"));
+        member
+    }
+
+    pub fn members(&self) -> &[Namespace] {
+        &self.members
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        for name in self.members.iter().map(Namespace::name).chain([self.switch.clone()]) {
+            Command::new("ip").words("netns delete").arg(name).run();
+        }
+    }
+}
+
+impl Namespace {
+    fn name(&self) -> String {
+        format!("{}-{}", self.switch, self.number)
+    }
+
+    /// From the range that is set aside for testing networks.
+    pub fn address(&self) -> Ipv4Addr {
+        Ipv4Addr::new(198, 18, 0, self.number)
+    }
+
+    /// Add a program and its arguments, and it runs in here.
+    pub fn command(&self, sandbox: &Sandbox) -> Command {
+        sandbox.command("ip").words("netns exec").arg(self.name())
+    }
+
+    /// Calls the function on a thread whose sockets are in here.
+    pub fn enter<T: Send>(&self, action: impl FnOnce() -> T + Send) -> T {
+        let inside = || {
+            setns(File::open(format!("/run/netns/{}", self.name())).unwrap(), CloneFlags::CLONE_NEWNET)
+                .unwrap();
+            action()
+        };
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
+    /// Its packets vanish at the switch, and nobody is told.
+    pub fn cut(&self) {
+        ip(format!("-n {} link set port{} nomaster", self.switch, self.number));
+    }
+
+    pub fn heal(&self) {
+        ip(format!("-n {} link set port{} master bridge0", self.switch, self.number));
+    }
+}

@@ -1,0 +1,88 @@
+//! The C programs in `tests/programs`, compiled on first use into the target folder.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use super::Command;
+
+/// What a program is compiled against.
+#[derive(Clone, Copy, Debug)]
+pub enum Toolchain {
+    /// The system's libpmix, with no MPI.
+    Pmix,
+    OpenMpi,
+    Mpich,
+    /// Installed by `tests/run --conda`.
+    CondaOpenMpi,
+    CondaMpich,
+}
+
+impl Toolchain {
+    /// Returns the path of `tests/programs/NAME.c`, compiled.
+    #[track_caller]
+    pub fn build(self, name: &str) -> PathBuf {
+        let source = source_path(format!("programs/{name}.c"));
+        let folder = build_folder().join(format!("programs/{self:?}"));
+        let (program, unfinished) = (folder.join(name), folder.join(format!("{name}.new")));
+        fs::create_dir_all(&folder).unwrap();
+        let _alone = lock(&folder.join(format!("{name}.lock")));
+        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        if modified(&program) <= modified(&source) {
+            let (compiler, libraries) = self.compiler();
+            compiler.words("-O2 -Wall -o").arg(&unfinished).arg(source).words(libraries).ok();
+            fs::rename(unfinished, &program).unwrap();
+        }
+        program
+    }
+
+    fn compiler(self) -> (Command, String) {
+        // conda-forge's wrappers would call conda-forge's compiler, and the system's does as well.
+        let conda = |name| {
+            let prefix = conda_prefix(name);
+            let wrapper = Command::new(prefix.join("bin/mpicc")).env("OMPI_CC", "cc").env("MPICH_CC", "cc");
+            (wrapper.arg(format!("-Wl,-rpath,{}/lib", prefix.display())), String::new())
+        };
+        match self {
+            Self::Pmix => (Command::new("cc"), Command::new("pkg-config").words("--cflags --libs pmix").ok()),
+            Self::OpenMpi => (Command::new("mpicc.openmpi"), String::new()),
+            Self::Mpich => (Command::new("mpicc.mpich"), String::new()),
+            Self::CondaOpenMpi => conda("openmpi"),
+            Self::CondaMpich => conda("mpich"),
+        }
+    }
+}
+
+/// Where `tests/run --conda` has installed the package.
+#[track_caller]
+pub fn conda_prefix(package: &str) -> PathBuf {
+    let prefix = build_folder().with_file_name("conda").join(package);
+    assert!(prefix.exists(), "{} is missing; `tests/run --conda` installs it", prefix.display());
+    prefix
+}
+
+/// A file in the `tests` folder.
+pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+/// Hold this while MPI ranks run. They spin, so two such tests at once would starve each other.
+pub fn mpi_turn() -> File {
+    lock(&build_folder().join("mpi-turn.lock"))
+}
+
+/// `target/PROFILE`, which holds the binary, and holds the tests one folder further down.
+pub(super) fn build_folder() -> PathBuf {
+    let mut folder = std::env::current_exe().unwrap();
+    folder.pop();
+    if folder.ends_with("deps") || folder.ends_with("examples") {
+        folder.pop();
+    }
+    folder
+}
+
+/// On a file, since some runners give each test a process of its own.
+fn lock(path: &Path) -> File {
+    let file = File::create(path).unwrap();
+    file.lock().unwrap();
+    file
+}
