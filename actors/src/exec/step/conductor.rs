@@ -197,6 +197,10 @@ impl Conductor {
         self.end_at.get_or_insert(now + LAST_WORDS);
     }
 
+    fn has_told_ranks_to_stop(&self) -> bool {
+        self.give_up_at.is_some()
+    }
+
     fn fail(&mut self, failure: StepFailure, now: Instant) {
         let exit = match &failure {
             StepFailure::Rank { fault: RankFault::Exited(exit), .. } => Some(*exit),
@@ -204,10 +208,19 @@ impl Conductor {
             StepFailure::Rank { fault: RankFault::NotStarted(error), .. } => Some(error.exit()),
             _ => None,
         };
+        let has_died = matches!(
+            failure,
+            StepFailure::Rank { fault: RankFault::Exited(_) | RankFault::NotFinalized, .. }
+        );
         match &self.failure {
             None => {
-                let chose_to_exit =
-                    matches!(failure, StepFailure::Rank { fault: RankFault::Exited(Exit::Code(_)), .. });
+                let chose_to_exit = matches!(
+                    failure,
+                    StepFailure::Rank {
+                        fault: RankFault::Exited(Exit::Code(_)) | RankFault::Aborted { .. },
+                        ..
+                    }
+                );
                 match failure {
                     // The job is ending, and every keeper gives its ranks the same grace.
                     StepFailure::Terminated { .. } => self.stop_at = Some(now + GRACE),
@@ -216,6 +229,12 @@ impl Conductor {
                     _ => self.stop(SIGTERM, GRACE_AFTER_FAILURE, now),
                 }
                 (self.failure, self.exit) = (Some(failure), exit);
+            }
+            // Open MPI 5 aborts when a peer's sockets close, which is before that peer can be reaped.
+            Some(StepFailure::Rank { fault: RankFault::Aborted { .. }, .. })
+                if has_died && !self.has_told_ranks_to_stop() =>
+            {
+                (self.failure, self.exit) = (Some(failure), exit)
             }
             Some(
                 StepFailure::Interrupted { .. }

@@ -63,6 +63,7 @@ enum Mpi {
     Unused,
     Begun,
     Finalized,
+    Aborted,
 }
 
 #[derive(Default)]
@@ -239,6 +240,7 @@ impl Server {
     pub fn on_exit(&mut self, rank: u32, result: Result<Exit, LaunchError>, now: Instant) {
         let mpi = self.ranks.get(&rank).map_or(Mpi::Unused, |state| state.mpi);
         match result {
+            _ if mpi == Mpi::Aborted => {}
             Ok(Exit::SUCCESS) if mpi == Mpi::Begun => self.on_fault(rank, RankFault::NotFinalized, now),
             Ok(Exit::SUCCESS) => {}
             Ok(exit) => self.on_fault(rank, RankFault::Exited(exit), now),
@@ -257,6 +259,9 @@ impl Server {
     }
 
     pub fn on_fault(&mut self, rank: u32, fault: RankFault, now: Instant) {
+        if let RankFault::Aborted { .. } = fault {
+            self.set_mpi(rank, Mpi::Aborted);
+        }
         self.fail(StepFailure::Rank { rank, host: self.outline.layout.host(self.host).clone(), fault }, now);
     }
 

@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -69,16 +69,7 @@ type Opaque = *mut c_void;
 pub struct Module {
     client_connected: unsafe extern "C" fn(&Proc, Opaque, Opaque, Opaque) -> Status,
     client_finalized: unsafe extern "C" fn(&Proc, Opaque, Opaque, Opaque) -> Status,
-    abort: unsafe extern "C" fn(
-        &Proc,
-        Opaque,
-        c_int,
-        *const c_char,
-        Opaque,
-        usize,
-        Option<Finished>,
-        Opaque,
-    ) -> Status,
+    abort: unsafe extern "C" fn(&Proc, Opaque, c_int, Opaque, Opaque, usize, Opaque, Opaque) -> Status,
     fence: unsafe extern "C" fn(
         *const Proc,
         usize,
@@ -92,8 +83,6 @@ pub struct Module {
     direct_modex: unsafe extern "C" fn(&Proc, *const Info, usize, DataReady, Opaque) -> Status,
     unserved: [usize; 123],
 }
-
-type Finished = unsafe extern "C" fn(Status, Opaque);
 
 pub static MODULE: Module =
     Module { client_connected, client_finalized, abort, fence, direct_modex, unserved: [0; 123] };
@@ -184,19 +173,18 @@ extern "C" fn client_finalized(client: &Proc, _: Opaque, _: Opaque, _: Opaque) -
     Status::DONE_AT_ONCE
 }
 
-unsafe extern "C" fn abort(
+/// Never answered, so the rank stays until all are stopped. If it left first, the others would fail too.
+extern "C" fn abort(
     client: &Proc,
     _: Opaque,
     code: c_int,
-    _: *const c_char,
+    _: Opaque,
     _: Opaque,
     _: usize,
-    done: Option<Finished>,
-    token: Opaque,
+    _: Opaque,
+    _: Opaque,
 ) -> Status {
     post(Upcall::Aborted { rank: client.rank, code });
-    // SAFETY: libpmix expects exactly this call after a return of success.
-    done.into_iter().for_each(|done| unsafe { done(Status::SUCCESS, token) });
     Status::SUCCESS
 }
 

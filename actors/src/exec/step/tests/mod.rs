@@ -148,14 +148,25 @@ fn a_slow_reader_delays_no_abort_and_loses_no_output_to_it() {
     rig.reader_is_stuck = true;
     let written = flood(&mut rig, 0);
     rig.servers[0].on_pmi(0, Ok(Request::Abort { code: 7 }), rig.now);
-    rig.settle();
-    assert!(rig.ranks.iter().all(|rank| rank.exited), "no time has passed");
+    rig.pass(SECOND / 2);
+    assert!(rig.ranks.iter().all(|rank| rank.exited));
 
     rig.pass(60 * SECOND);
     assert_eq!((rig.conductor.outcome(), &rig.unanswered[..]), (None, &[][..]));
     rig.reader_is_stuck = false;
     assert_eq!(rig.finish(), rank_failed(0, Some(Exit::Code(7)), RankFault::Aborted { code: 7 }));
     assert_eq!(rig.output[&0].len(), written);
+}
+
+#[test]
+fn an_abort_gives_way_to_the_death_that_caused_it() {
+    let mut rig = started(2);
+    rig.servers[0].on_pmi(0, Ok(Request::Abort { code: 14 }), rig.now);
+    rig.exit(0, Exit::Code(14));
+    rig.pass(SECOND / 10);
+    let crash = Exit::Signal(SIGSEGV);
+    rig.exit(2, crash);
+    assert_eq!(rig.finish(), rank_failed(2, Some(crash), RankFault::Exited(crash)));
 }
 
 #[test]
