@@ -88,12 +88,13 @@ impl Agent {
 
     fn on_host(&self, command: Command) -> Command {
         let command = self.host.user.iter().fold(command, Command::user).env("FAIRING_DIR", &self.folder);
-        match self.host.namespace {
-            Some(_) => {
-                command.with(|command| command.env_remove("UCX_NET_DEVICES").env_remove("FI_TCP_IFACE"))
-            }
-            None => command,
+        if self.host.namespace.is_none() {
+            return command;
         }
+        // These hosts use their real interfaces, and cannot know that they share their processors.
+        command
+            .with(|command| command.env_remove("UCX_NET_DEVICES").env_remove("FI_TCP_IFACE"))
+            .env("OMPI_MCA_mpi_yield_when_idle", "1")
     }
 
     pub(super) fn spawn(&mut self, sandbox: &Sandbox, token: Option<&str>) {

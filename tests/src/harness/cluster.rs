@@ -98,6 +98,7 @@ impl Cluster {
         self.agents[0].client(self).words(words)
     }
 
+    /// Root may submit there only if the manager has that host in `admin_hosts`.
     pub fn fairing_on(&self, name: &str, words: impl AsRef<str>) -> Command {
         self.agent(name).client(self).words(words)
     }

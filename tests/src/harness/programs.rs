@@ -1,7 +1,8 @@
-//! The C programs in `tests/programs`, compiled on first use into the target folder.
+//! The programs that tests run: `fairing`, and those in `tests/programs`, compiled on first use.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Command;
 
@@ -25,8 +26,7 @@ impl Toolchain {
         let folder = build_folder().join(format!("programs/{self:?}"));
         let (program, unfinished) = (folder.join(name), folder.join(format!("{name}.new")));
         fs::create_dir_all(&folder).unwrap();
-        let _alone = lock(&folder.join(format!("{name}.lock")));
-        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let _alone = lock(&folder);
         if modified(&program) <= modified(&source) {
             let (compiler, libraries) = self.compiler();
             compiler.words("-O2 -Wall -o").arg(&unfinished).arg(source).words(libraries).ok();
@@ -67,11 +67,25 @@ pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
 
 /// Hold this while MPI ranks run. They spin, so two such tests at once would starve each other.
 pub fn mpi_turn() -> File {
-    lock(&build_folder().join("mpi-turn.lock"))
+    lock(&source_path("programs"))
+}
+
+/// `cargo test --test GROUP` does not build it, and a test of an old one would mislead.
+pub(super) fn fairing_binary() -> PathBuf {
+    let binary = build_folder().join("fairing");
+    let rule = fs::read_to_string(binary.with_extension("d")).unwrap_or_default();
+    let mut sources = rule.split_whitespace().skip(1).map(Path::new);
+    let is_current = binary.exists() && sources.all(|source| modified(source) <= modified(&binary));
+    assert!(is_current, "{} is missing or out of date; run `cargo build` first", binary.display());
+    binary
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
 }
 
 /// `target/PROFILE`, which holds the binary, and holds the tests one folder further down.
-pub(super) fn build_folder() -> PathBuf {
+fn build_folder() -> PathBuf {
     let mut folder = std::env::current_exe().unwrap();
     folder.pop();
     if folder.ends_with("deps") || folder.ends_with("examples") {
@@ -80,9 +94,9 @@ pub(super) fn build_folder() -> PathBuf {
     folder
 }
 
-/// On a file, since some runners give each test a process of its own.
-fn lock(path: &Path) -> File {
-    let file = File::create(path).unwrap();
+/// Some runners give each test a process of its own, and some groups run as another user.
+fn lock(folder: &Path) -> File {
+    let file = File::open(folder).unwrap();
     file.lock().unwrap();
     file
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGTERM};
 use tempfile::TempDir;
 
-use super::programs::build_folder;
+use super::programs::fairing_binary;
 use super::wait::poll;
 use super::{Command, Process, wait_until};
 
@@ -33,9 +33,7 @@ impl Default for Sandbox {
         let script = sandbox.root().join("bin/await");
         fs::write(&script, AWAIT).unwrap();
         fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
-        let binary = build_folder().join("fairing");
-        assert!(binary.exists(), "{} is missing; run `cargo build` first", binary.display());
-        sandbox.install(&binary);
+        sandbox.install(&fairing_binary());
         sandbox
     }
 }

@@ -1,0 +1,4 @@
+//! Checks that several groups of tests make, each on its own kind of cluster.
+
+pub mod leftovers;
+pub mod mpi;

@@ -1,0 +1,8 @@
+//! Agents, the queue and batch jobs.
+
+mod durability;
+mod errors;
+mod leftovers;
+mod private_clusters;
+mod queue;
+mod scripts;

@@ -1,0 +1,86 @@
+//! Users who share a cluster.
+
+use std::os::unix::fs::MetadataExt;
+
+use fairing_tests::harness::Toolchain::{OpenMpi, Pmix};
+use fairing_tests::harness::{Cluster, mpi_turn};
+
+use crate::user;
+
+#[test]
+fn a_job_runs_as_its_owner_and_only_they_may_change_it() {
+    let (owner, other, cluster) = (user("nobody"), user("daemon"), Cluster::start(1, 2));
+    cluster.write("job.sh", "id -u; id -G; touch up; await never");
+    let id = cluster.fairing("submit --output out job.sh").user(&owner).id();
+    cluster.await_file("up");
+    assert_eq!(cluster.read("out"), format!("{}\n{}\n", owner.uid, owner.gid));
+    assert_eq!(cluster.path("out").metadata().unwrap().uid(), owner.uid.as_raw());
+    assert_eq!(cluster.job(id).user, "nobody");
+
+    cluster.fairing(format!("cancel {id}")).user(&other).run().complains("the job belongs to nobody");
+    let step = cluster.fairing("run true").env("FAIRING_JOB_ID", id.to_string());
+    step.user(&other).run().complains("the job belongs to nobody");
+    cluster.fairing("token").user(&other).run().complains("only an administrator");
+    cluster.fairing(format!("cancel {id}")).user(&owner).ok();
+
+    let forbidden = cluster.root().join("bin/out");
+    let job = cluster.fairing("submit --wait --output").arg(&forbidden).words("-- true").user(&owner).run();
+    job.fails().says("Permission denied");
+    assert!(!forbidden.exists());
+}
+
+#[test]
+fn root_counts_only_on_the_managers_host() {
+    let cluster = Cluster::start(2, 1);
+    cluster.fairing_on("n2", "run true").run().complains("root on n2 has no authority");
+    cluster.fairing_on("n2", "run true").user(&user("nobody")).ok();
+}
+
+#[test]
+fn an_agent_without_root_serves_only_its_own_user() {
+    let cluster = Cluster::start_with(1, 1, |host| host.user(&user("nobody")));
+    cluster.fairing("run true").ok();
+    cluster.fairing("run true").user(&user("daemon")).run().complains("it runs without root");
+}
+
+#[test]
+fn a_root_agent_runs_another_users_mpi_job() {
+    let (_turn, cluster) = (mpi_turn(), Cluster::start(2, 2));
+    cluster.install(&OpenMpi.build("mpi_check"));
+    let run = cluster.fairing("run -N 2 -n 4 mpi_check 4").user(&user("nobody"));
+    assert_eq!(run.ok(), "mpi ok size=4 nodes=2\n");
+    cluster.await_idle();
+}
+
+#[test]
+fn a_second_user_can_neither_join_nor_hang_a_step_through_libpmix() {
+    let (owner, other, cluster) = (user("nobody"), user("daemon"), Cluster::start(1, 2));
+    cluster.install(&Pmix.build("pmix_probe"));
+    let script =
+        "[ $FAIRING_RANK = 1 ] || { env | grep ^PMIX_; echo up; }; await go; exec pmix_probe rounds 2 0";
+    let mut step = cluster.fairing("run -n 2").sh(script).user(&owner).spawn();
+    step.await_lines("up", 1);
+
+    // The other user is even given what they could not have found out: all that rank 0 was told.
+    let printed = step.stdout();
+    let variables: Vec<(&str, &str)> = printed.lines().filter_map(|line| line.split_once('=')).collect();
+    let value = |name: &str| variables.iter().find(|(found, _)| *found == name).unwrap().1;
+    let joiner = cluster.command("pmix_probe").words("rounds 2 0").user(&other);
+    joiner.with(|command| command.envs(variables.iter().copied())).run().exits(1).says("PMIx_Init");
+
+    // One connection says nothing, and one says too little. Both stay open.
+    let port = value("PMIX_SERVER_URI4").split_once("tcp4://127.0.0.1:").unwrap().1;
+    let socket = format!("/dev/tcp/127.0.0.1/{port}");
+    let script =
+        format!("trap '' PIPE; exec 3<>{socket} 4<>{socket}; echo hello >&4; echo open; await never");
+    let mut loiterer = cluster.command("bash").arg("-c").arg(script).user(&other).spawn();
+    loiterer.await_lines("open", 1);
+
+    let public = "cat /proc/[0-9]*/cmdline /proc/net/unix; find /dev/shm \"$TMPDIR\"/..";
+    let public = cluster.command("sh").arg("-c").arg(public).user(&other).run();
+    assert!(!public.stdout.contains(value("PMIX_NAMESPACE")));
+
+    cluster.touch("go");
+    assert!(step.finish().ok().ends_with("up\nok\nok\n"));
+    cluster.await_idle();
+}
