@@ -4,7 +4,8 @@
  *   pmix_probe rounds COUNT SLOW   back-to-back fences with new data; rank SLOW dawdles
  *   pmix_probe subsets             fences over ranks {0,1} and {0,2,3} at once, then over all
  *   pmix_probe modex               reads every rank's data without a collecting fence
- *   pmix_probe exit RANK           RANK exits before the second fence
+ *   pmix_probe exit RANK           RANK finalizes and exits instead of entering the second fence
+ *   pmix_probe hang-up RANK        RANK drops its connection there instead, and is slow to exit
  *   pmix_probe stall RANK          RANK enters the second fence once there is a file named "go"
  *   pmix_probe unserved            prints the answers to requests that a launcher need not serve
  */
@@ -14,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static pmix_proc_t self;
@@ -115,6 +117,23 @@ static void modex(void)
     for (unsigned rank = 0; rank < size; rank++) expect(0, rank, false);
 }
 
+static void miss_fence(const char *how)
+{
+    if (!strcmp(how, "stall")) {
+        puts("stalled");
+        while (access("go", F_OK)) usleep(20000);
+        return;
+    }
+    /* The harder case is that the others are in the fence already. */
+    usleep(200000);
+    if (!strcmp(how, "hang-up")) {
+        for (int fd = 3; fd < 256; fd++) shutdown(fd, SHUT_RDWR);
+        usleep(500000);
+        _exit(5);
+    }
+    exit(PMIx_Finalize(NULL, 0) != PMIX_SUCCESS);
+}
+
 static void unserved(void)
 {
     pmix_app_t app;
@@ -140,13 +159,9 @@ int main(int argc, char **argv)
     const char *mode = argc > 1 ? argv[1] : "";
     if (argc == 4 && !strcmp(mode, "rounds")) {
         rounds(atoi(argv[2]), atoi(argv[3]));
-    } else if (argc == 3 && (!strcmp(mode, "exit") || !strcmp(mode, "stall"))) {
+    } else if (argc == 3) {
         exchange(0);
-        if (self.rank == (unsigned)atoi(argv[2])) {
-            if (!strcmp(mode, "exit")) return PMIx_Finalize(NULL, 0) != PMIX_SUCCESS;
-            puts("stalled");
-            while (access("go", F_OK)) usleep(20000);
-        }
+        if (self.rank == (unsigned)atoi(argv[2])) miss_fence(mode);
         exchange(1);
     } else if (!strcmp(mode, "subsets")) {
         subsets();

@@ -86,6 +86,10 @@ impl<C> Lobby<C> {
         Group { protocol, ranks: (0..self.outline.layout.size()).into() }
     }
 
+    pub fn next_sequence(&self, group: &Group) -> u32 {
+        self.lines.get(group).map_or(0, |line| line.tally.next)
+    }
+
     pub fn call(&mut self, group: Group, call: Call<C>, now: Instant) {
         if group.protocol == Protocol::Pmix {
             self.end_start_up();

@@ -69,6 +69,16 @@ fn a_rank_that_has_exited_fails_the_step_without_a_deadline() {
     }
 }
 
+/// libpmix then calls up as if the host's remaining ranks were all of them.
+#[test]
+fn a_fence_does_not_complete_without_a_rank_that_is_dying() {
+    let cluster = Cluster::start(2, 2);
+    let run = probe(&cluster, "-N 2 -n 4", "hang-up 2").run();
+    assert!(!run.stderr.contains("round-1"), "a rank got past the fence\n{run}");
+    run.exits(5).says("rank 2 on n2 exited with status 5");
+    cluster.await_idle();
+}
+
 #[test]
 fn a_rank_that_sleeps_is_named_at_the_deadline() {
     let cluster = Cluster::start(4, 2);

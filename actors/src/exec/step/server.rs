@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use fairing_messages::IndexSet;
 use fairing_messages::fence::{FenceError, Group, Protocol, ToSupervisor};
 use fairing_messages::job::{Exit, LaunchError};
 use fairing_messages::pmi::{ParseError, Request, Response};
@@ -312,6 +313,17 @@ impl Server {
     pub fn on_pmix_finalized(&mut self, rank: u32) {
         self.set_mpi(rank, Mpi::Finalized);
         self.lobby.end_start_up();
+    }
+
+    /// A local rank has left libpmix while others were in a fence. Unless it finalized, its exit ends the step.
+    pub fn on_pmix_fence_deserted(&mut self, group: &Group, now: Instant) {
+        let finalized = self.ranks.iter().filter(|(_, state)| state.mpi == Mpi::Finalized);
+        let ranks: IndexSet =
+            finalized.map(|(&rank, _)| rank).filter(|&rank| group.ranks.contains(rank)).collect();
+        if !ranks.is_empty() {
+            let error = FenceError::RanksExited { ranks, host: self.outline.layout.host(self.host).clone() };
+            self.fail(StepFailure::Fence { sequence: self.lobby.next_sequence(group), error }, now);
+        }
     }
 
     /// libpmix wants the data of a rank on another host.

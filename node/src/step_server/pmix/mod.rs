@@ -177,15 +177,20 @@ impl Pmix {
             Upcall::Connected(rank) => server.on_pmix_connected(rank, now),
             Upcall::Finalized(rank) => server.on_pmix_finalized(rank),
             Upcall::Aborted { rank, code } => server.on_fault(rank, RankFault::Aborted { code }, now),
-            Upcall::Fence { ranks, data, timeout, reply } => {
+            Upcall::Fence { ranks, data, timeout, is_partial, reply } => {
                 let ranks = ranks.unwrap_or_else(|| (0..size).into());
                 if ranks.last().is_none_or(|last| last >= size) {
                     return reply.send(Err(Status::BAD_PARAMETER));
                 }
+                let group = Group { protocol: Protocol::Pmix, ranks };
+                // Never answered: the step ends, and no rank should get to report an error of its own.
+                if is_partial {
+                    return server.on_pmix_fence_deserted(&group, now);
+                }
                 (self.calls, self.hurrying) = (self.calls + 1, None);
                 self.callers.insert(self.calls, reply);
                 let call = Call { caller: Caller::Pmix(self.calls), rank: None, data, timeout };
-                server.lobby.call(Group { protocol: Protocol::Pmix, ranks }, call, now);
+                server.lobby.call(group, call, now);
             }
             Upcall::Fetch { rank, reply } => {
                 self.fetchers.entry(rank).or_default().push(reply);

@@ -99,6 +99,8 @@ pub enum Upcall {
         ranks: Option<IndexSet>,
         data: Bytes,
         timeout: Option<Duration>,
+        /// A local rank has hung up instead of arriving.
+        is_partial: bool,
         reply: Reply,
     },
     Fetch {
@@ -210,13 +212,17 @@ unsafe extern "C" fn fence(
         copy
     };
     let ranks = procs.iter().map(|proc| (proc.rank != ALL_RANKS).then_some(proc.rank)).collect();
-    let timeout = info
-        .iter()
-        .find(|info| CStr::from_bytes_until_nul(&info.key) == Ok(c"pmix.timeout") && info.integer > 0);
+    let integer = |key| {
+        info.iter()
+            .find(|info| CStr::from_bytes_until_nul(&info.key) == Ok(key))
+            .map_or(0, |info| info.integer)
+    };
+    let timeout = Some(integer(c"pmix.timeout")).filter(|&seconds| seconds > 0);
     post(Upcall::Fence {
         ranks,
         data,
-        timeout: timeout.map(|info| Duration::from_secs(info.integer as u64)),
+        timeout: timeout.map(|seconds| Duration::from_secs(seconds as u64)),
+        is_partial: Status(integer(c"pmix.loc.col.st")) != Status::SUCCESS,
         reply: Reply(done, token),
     });
     Status::SUCCESS
