@@ -217,7 +217,7 @@ mod tests {
         fn bytes_come_out_as_they_went_in(moves in prop::collection::vec(prop_oneof![(1usize..200, 1usize..200), (1usize..300_000, 1usize..300_000)], 0..60)) {
             let memory = allocate().unwrap();
             let (mut writer, mut reader) = (Rings::map(&memory, true).unwrap(), Rings::map(&memory, false).unwrap());
-            let (mut sent, mut received) = (Vec::new(), Vec::new());
+            let (mut sent, mut received) = (Vec::<u8>::new(), Vec::<u8>::new());
             let mut read = |size| {
                 let mut into = vec![0; size];
                 let (count, _) = reader.read(&mut into).unwrap();
