@@ -1,5 +1,7 @@
 //! Why something cannot be done, now or ever.
 
+use std::io::ErrorKind;
+
 use fairing_messages::job::Resources;
 use fairing_messages::request::{Invalid, Limit, Obstacle, Refusal, Shortfall};
 use fairing_node::client::{ClientError, FenceFailure};
@@ -9,6 +11,9 @@ use super::{count, fence_error, size};
 pub fn error(error: &anyhow::Error) -> String {
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(ClientError::Refused(why)), _) => refusal(why),
+        (Some(ClientError::NoAgent { folder, cause }), _) if cause.kind() == ErrorKind::PermissionDenied => {
+            format!("cannot use the agent in {}: {cause}", folder.display())
+        }
         (Some(no_agent @ ClientError::NoAgent { .. }), _) => {
             format!("{no_agent}; start `fairing agent`, or set FAIRING_DIR to its folder")
         }

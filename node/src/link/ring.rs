@@ -42,6 +42,7 @@ pub struct Rings {
     /// Which of the two this side writes to.
     side: usize,
     written: usize,
+    zeroed_ahead: usize,
     /// The writer's last sight of `consumed`.
     reader_was_at: usize,
     read: usize,
@@ -74,7 +75,15 @@ impl Rings {
             )
         }?;
         let mapping = NonNull::new(mapping.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { mapping, side: usize::from(is_maker), written: 0, reader_was_at: 0, read: 0, taken: 0 })
+        Ok(Self {
+            mapping,
+            side: usize::from(is_maker),
+            written: 0,
+            zeroed_ahead: 0,
+            reader_was_at: 0,
+            read: 0,
+            taken: 0,
+        })
     }
 
     #[inline]
@@ -116,7 +125,9 @@ impl Rings {
                 break;
             }
             let next = self.written + (LENGTH + len).next_multiple_of(LINE);
-            self.length(self.side, next).store(0, Relaxed);
+            if next != self.zeroed_ahead {
+                self.length(self.side, next).store(0, Relaxed);
+            }
             while copied < len {
                 if rest.is_empty() {
                     rest = slices.next().map_or(&[], |slice| slice);
@@ -134,6 +145,11 @@ impl Rings {
             }
             self.length(self.side, self.written).store(len as u64, Release);
             (self.written, left) = (next, left - len);
+        }
+        // Done now, this is a cache miss that the next short message need not wait for.
+        if wanted < LINE && self.room() > 0 {
+            self.zeroed_ahead = self.written + LINE;
+            self.length(self.side, self.zeroed_ahead).store(0, Relaxed);
         }
         wanted - left
     }

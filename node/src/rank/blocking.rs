@@ -157,8 +157,11 @@ impl Blocking {
     }
 
     #[inline]
-    pub fn receive(&self, filter: Filter, buffer: Vec<u8>) -> Result<Received> {
-        self.wait(Rank::receive(self, filter, buffer))
+    pub fn receive(&self, filter: Filter, mut buffer: Vec<u8>) -> Result<Received> {
+        match self.try_receive(filter, &mut buffer) {
+            Some(Envelope { source, tag, len }) => Ok(Received { source, tag, len, buffer }),
+            None => self.wait(Rank::receive(self, filter, buffer)),
+        }
     }
 
     /// Takes in what has arrived, and peeks.

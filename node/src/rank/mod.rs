@@ -34,6 +34,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+pub use actix;
 use actix::{Actor, Addr};
 pub use bytes::Bytes;
 use fairing_actors::endpoint::interface::{self, Interface};
@@ -106,7 +107,7 @@ pub struct Census {
 /// End with [`leave`](Self::leave). Dropping it destroys its links, with whatever has not left them.
 ///
 /// ```
-/// use fairing_node::rank::{Filter, Rank};
+/// use fairing_node::rank::{Filter, Rank, actix};
 ///
 /// actix::System::new().block_on(async {
 ///     let rank = Rank::join().await?;
@@ -222,6 +223,12 @@ impl Rank {
     #[inline]
     pub fn receive(&self, filter: Filter, buffer: Vec<u8>) -> Receive<'_> {
         Receive::new(&self.0, self.0.with_interface(|interface| interface.receive(filter, buffer)))
+    }
+
+    /// Receives the oldest matching message, if it is a small one that has arrived and fits the buffer.
+    #[inline]
+    pub fn try_receive(&self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
+        self.0.interface.borrow_mut().try_receive(filter, buffer)
     }
 
     /// The oldest matching message that has arrived. It stays where it is.

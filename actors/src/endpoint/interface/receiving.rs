@@ -10,7 +10,7 @@ use super::{Error, Interface};
 use crate::endpoint::LinkError;
 use crate::endpoint::matching::{Filter, Label};
 
-const INLINE: usize = 30;
+const INLINE: usize = 16;
 
 /// What is known of a message before it is received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,17 +53,30 @@ pub(super) struct Body {
 }
 
 enum Content {
-    Inline(u8, [u8; INLINE]),
+    Inline(usize, [u8; INLINE]),
     Heap(Box<[u8]>),
     Announced { id: u64, len: usize },
 }
 
 impl Content {
+    /// A short message is put together in registers. Copying it piecemeal and then moving it as a
+    /// whole would stall the processor for longer than all the rest of its arrival takes.
+    #[inline]
+    fn of(bytes: &[u8]) -> Self {
+        let word = |bytes: &[u8; 8]| u128::from(u64::from_le_bytes(*bytes));
+        let packed = match bytes.first_chunk().zip(bytes.last_chunk()) {
+            _ if bytes.len() > INLINE => return Self::Heap(bytes.into()),
+            Some((first, last)) => word(first) | word(last) << (8 * (bytes.len() - 8)),
+            None => bytes.iter().rev().fold(0, |packed, &byte| packed << 8 | u128::from(byte)),
+        };
+        Self::Inline(bytes.len(), packed.to_le_bytes())
+    }
+
     /// Nothing, for a message that is still at its sender.
     #[inline]
     fn bytes(&self) -> &[u8] {
         match self {
-            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Inline(len, bytes) => &bytes[..*len],
             Self::Heap(bytes) => bytes,
             Self::Announced { .. } => &[],
         }
@@ -203,17 +216,10 @@ impl Interface {
 
     #[inline]
     pub(super) fn arrive_whole(&mut self, label: Label, link: u32, bytes: &[u8]) {
-        let content = if bytes.len() <= INLINE {
-            let mut inline = [0; INLINE];
-            inline[..bytes.len()].copy_from_slice(bytes);
-            Content::Inline(bytes.len() as u8, inline)
-        } else {
-            Content::Heap(bytes.into())
-        };
-        self.arrive(label, Body { link, content });
+        self.arrive(label, Body { link, content: Content::of(bytes) });
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive(&mut self, label: Label, body: Body) {
         self.arrivals += 1;
         match self.posted.take(label) {
@@ -242,6 +248,20 @@ impl Interface {
     #[inline]
     pub fn expect(&mut self, filter: Filter) -> Result<(), Error> {
         filter.source().filter(|&source| source != self.me).map_or(Ok(()), |source| self.connect(source))
+    }
+
+    /// Receives the oldest matching message at once, if it is here whole and fits.
+    #[inline]
+    pub fn try_receive(&mut self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
+        let (envelope, link) =
+            self.unexpected.take_with(filter, |&Label { source, tag }, Body { link, content }| {
+                let bytes =
+                    Some(content.bytes()).filter(|_| !matches!(content, Content::Announced { .. }))?;
+                buffer.get_mut(..bytes.len())?.copy_from_slice(bytes);
+                Some((Envelope { source, tag, len: bytes.len() }, *link))
+            })?;
+        self.credit(envelope.source, link, envelope.len);
+        Some(envelope)
     }
 
     #[inline]

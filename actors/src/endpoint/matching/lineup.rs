@@ -60,8 +60,10 @@ impl<T> Lineup<T> {
 
     #[inline]
     pub fn remove(&mut self, number: u64) -> Option<T> {
-        let at = self.position(number).ok()?;
-        let item = self.slots[at].1.take()?;
+        let item = match self.position(number).ok()? {
+            0 => self.slots.pop_front()?.1,
+            at => self.slots[at].1.take(),
+        }?;
         self.live -= 1;
         while self.slots.pop_front_if(|(_, item)| item.is_none()).is_some() {}
         if self.is_dwarfed_by(self.slots.len()) {

@@ -57,6 +57,20 @@ impl<M> Unexpected<M> {
         self.messages.remove(arrival).map(|(label, message)| (arrival, label, message))
     }
 
+    /// Shows the oldest matching message to `consume` where it lies, and drops it if that gives a result.
+    #[inline]
+    pub fn take_with<T>(
+        &mut self,
+        filter: Filter,
+        consume: impl FnOnce(&Label, &M) -> Option<T>,
+    ) -> Option<T> {
+        let arrival = self.find(filter)?;
+        let (label, message) = self.messages.get(arrival)?;
+        let result = consume(label, message)?;
+        self.messages.remove(arrival);
+        Some(result)
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&Label, &M) -> bool) {
         let unwanted = self.messages.from(0).filter(|(_, (label, message))| !keep(label, message));
         for arrival in unwanted.map(|(arrival, _)| arrival).collect::<Vec<_>>() {
