@@ -39,13 +39,12 @@ def launch():
 def fence_time(launcher, env, hosts, size):
     """Large rounds each get a launch, since libpmix sends earlier rounds' data again."""
     rounds = 1 if size > 4096 else 50
-    bench = [fence_time.program, str(size), str(rounds)]
+    bench = [program("fence_bench", package="pmix"), str(size), str(rounds)]
     text = output([*launcher, "-N", str(hosts), "-n", str(hosts), *bench], env)
     return float(re.search(r"median_us=(\d+)", text)[1])
 
 
 def fence():
-    fence_time.program = program("fence_bench", package="pmix")
     srun = ["srun", "--mpi=pmix"]
     header("Bytes per rank", "Fairing, µs", "Slurm default, µs", "Times faster", "Slurm tree, µs", "Times faster")
     with fairing(8, 1) as ours, slurm(8, 1) as theirs:
@@ -60,7 +59,6 @@ def fence():
 
 
 def auto():
-    fence_time.program = program("fence_bench", package="pmix")
     header("Hosts", "Ring, 1 KiB, µs", "Tree, 1 KiB, µs", "Ring, 64 KiB, µs", "Tree, 64 KiB, µs")
     with fairing(16, 1) as cluster:
         for hosts in [2, 3, 4, 5, 6, 8, 16]:
@@ -80,7 +78,6 @@ def memory(folder):
 
 def wide():
     hosts = 64
-    fence_time.program = program("fence_bench", package="pmix")
     open_mpi = [program("mpi_check", "mpicc.openmpi"), str(hosts)]
     header(f"With {hosts} agents", "Result")
     start = time.perf_counter()

@@ -1,6 +1,7 @@
 """What the suites share: clusters, probe programs, timing and tables."""
 
 import contextlib
+import functools
 import os
 import statistics
 import subprocess
@@ -33,6 +34,7 @@ def milliseconds(command, env=None):
     return (time.perf_counter() - start) * 1000
 
 
+@functools.cache
 def program(name, compiler="cc", package=None):
     """Builds one of tests/programs."""
     binary = ROOT / "target/bench" / f"{name}.{compiler}"

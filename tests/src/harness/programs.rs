@@ -65,6 +65,14 @@ pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
+/// One of the workspace's examples, which `cargo test` builds.
+#[track_caller]
+pub fn example(name: &str) -> PathBuf {
+    let path = build_folder().join("examples").join(name);
+    assert!(path.exists(), "{} is missing; run `cargo build --examples`", path.display());
+    path
+}
+
 /// Hold this while MPI ranks run. They spin, so two such tests at once would starve each other.
 pub fn mpi_turn() -> File {
     lock(&source_path("programs"))
