@@ -94,7 +94,7 @@ pub enum Signal {
 
 impl Signal {
     /// The handler, the head, and how much of the head is used.
-    #[inline]
+    #[inline(always)]
     pub fn to_wire(self) -> (HandlerId, [[u8; 8]; 3], usize) {
         let (kind, words, used) = match self {
             Self::Eager { tag } => (0, [tag, 0, 0], 1),
@@ -110,7 +110,7 @@ impl Signal {
     }
 
     /// The signal, and what follows it in the head.
-    #[inline]
+    #[inline(always)]
     pub fn parse(handler: HandlerId, mut head: &[u8]) -> Option<(Self, &[u8])> {
         let mut word = || {
             let (word, rest) = head.split_first_chunk()?;

@@ -11,7 +11,7 @@ use fairing_messages::frame::{
 };
 use serde::Serialize;
 
-use super::queue::Queue;
+use super::queue::{Queue, drop_front};
 use super::{Completion, LinkError, lock};
 
 const LANES: [Lane; 2] = [Lane::Control, Lane::Bulk];
@@ -104,7 +104,7 @@ impl Outbox {
     }
 
     /// Queues the message, unless `backlog` bytes or more are waiting in its lane.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(
         &self,
         message: Outgoing<'_>,
@@ -209,7 +209,7 @@ impl Outbox {
 
 impl State {
     /// Says whether it kept a reference to any of the payload.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, message: Outgoing<'_>) -> Result<bool, LinkError> {
         if let Some(error) = &self.failure {
             return Err(error.clone());
@@ -218,9 +218,7 @@ impl State {
         let (head_len, payload_len) = (head[0].len() + head[1].len(), payload.iter().map(Bytes::len).sum());
         let header = MessageHeader { head: head_len, payload: payload_len, account, handler }.checked()?;
         let queue = &mut self.queues[lane as usize];
-        queue.copy(&header.to_bytes());
-        queue.copy(head[0]);
-        queue.copy(head[1]);
+        queue.copy_all([&header.to_bytes(), head[0], head[1]]);
         let shared = payload.iter().fold(false, |shared, buffer| queue.share(buffer) | shared);
         if let Some(pump) = self.pump.take() {
             pump.wake();
@@ -232,7 +230,9 @@ impl State {
     #[inline]
     fn has_frame(&mut self) -> bool {
         if self.chunk.1 == 0 {
-            self.prefix.append(&mut self.deferred);
+            if !self.deferred.is_empty() {
+                self.prefix.append(&mut self.deferred);
+            }
             for lane in LANES {
                 let size = self.queues[lane as usize].len().min(self.credit[lane as usize]).min(MAX_CHUNK);
                 if size > 0 {
@@ -250,16 +250,21 @@ impl State {
     fn write_frame(&mut self, sink: &mut (impl Write + ?Sized)) -> io::Result<usize> {
         let (lane, left) = self.chunk;
         let queue = &mut self.queues[lane as usize];
-        let mut slices = [IoSlice::new(&self.prefix); SLICES_PER_WRITE];
-        let used = 1 + queue.gather(left, &mut slices[1..]);
         // So that completions do not wait for a busy link to run dry.
         if !self.written.is_empty() {
             sink.flush()?;
             self.written.clear();
         }
-        let written = sink.write_vectored(&slices[..used])?;
+        let written = match queue.contiguous(left) {
+            Some(bytes) => sink.write_vectored(&[IoSlice::new(&self.prefix), IoSlice::new(bytes)])?,
+            None => {
+                let mut slices = [IoSlice::new(&self.prefix); SLICES_PER_WRITE];
+                let used = 1 + queue.gather(left, &mut slices[1..]);
+                sink.write_vectored(&slices[..used])?
+            }
+        };
         let of_prefix = written.min(self.prefix.len());
-        self.prefix.drain(..of_prefix);
+        drop_front(&mut self.prefix, of_prefix);
         queue.advance(written - of_prefix, &mut self.written);
         self.is_buffered = true;
         self.chunk.1 -= written - of_prefix;

@@ -27,22 +27,37 @@ pub(super) struct Queue {
     len: usize,
 }
 
+/// Mostly it is all of them, which needs no move.
+#[inline]
+pub(super) fn drop_front(bytes: &mut Vec<u8>, count: usize) {
+    if count == bytes.len() { bytes.clear() } else { drop(bytes.drain(..count)) }
+}
+
 impl Queue {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    /// Inlined, so that pieces of a known size become single stores.
+    #[inline(always)]
+    pub fn copy_all<const N: usize>(&mut self, pieces: [&[u8]; N]) {
+        for piece in pieces {
+            self.copied.extend_from_slice(piece);
+            self.len += piece.len();
+        }
+    }
+
+    /// The first `limit` bytes, if nothing but small pieces is queued.
     #[inline]
-    pub fn copy(&mut self, bytes: &[u8]) {
-        self.copied.extend_from_slice(bytes);
-        self.len += bytes.len();
+    pub fn contiguous(&self, limit: usize) -> Option<&[u8]> {
+        self.copied[self.cursor..].get(..limit).filter(|_| self.marks.is_empty())
     }
 
     /// Says whether it kept a reference.
     pub fn share(&mut self, bytes: &Bytes) -> bool {
         if bytes.len() < COPY_BELOW {
-            self.copy(bytes);
+            self.copy_all([bytes]);
             return false;
         }
         self.len += bytes.len();
@@ -113,7 +128,7 @@ impl Queue {
 
     #[inline]
     fn compact(&mut self) {
-        self.copied.drain(..self.cursor);
+        drop_front(&mut self.copied, self.cursor);
         self.marks.iter_mut().for_each(|(at, _)| *at -= self.cursor);
         self.cursor = 0;
         if self.copied.is_empty() {

@@ -20,7 +20,7 @@ fn pattern(size: usize) -> Bytes {
 }
 
 /// Spoils what it has checked, so that the buffer cannot pass again without a new message.
-#[inline]
+#[inline(always)]
 fn check(received: Received, expected: &[u8], whole: bool) -> Result<Vec<u8>> {
     let Received { len, mut buffer, .. } = received;
     let mut intact = len == expected.len();

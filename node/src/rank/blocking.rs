@@ -16,6 +16,7 @@ use super::{Claim, Data, Envelope, Filter, Rank, Received, Result, Transports};
 /// However busy the hot links are, the others and new callers are served this often.
 const SERVE_ALL_EVERY: Duration = Duration::from_millis(1);
 const TURNS_PER_LOOK_AT_THE_CLOCK: u32 = 64;
+const LOOKS_BEFORE_POSTING: u32 = 32;
 
 /// A [`Rank`] for programs without async, with a runtime of its own on the calling thread.
 ///
@@ -111,36 +112,42 @@ impl Blocking {
 
     #[inline]
     fn spin<F: Future>(&self, mut operation: Pin<&mut F>) -> Option<F::Output> {
-        let (progress, mut give_up) = (&self.0.progress, None);
+        let (mut give_up, mut turns) = (None, 0u32);
         loop {
             if let Some(output) = ready(operation.as_mut()) {
                 return Some(output);
             }
-            match progress.turn(true) {
-                Turn::Moved => give_up = None,
-                Turn::Idle if !progress.is_crowded => {}
-                Turn::Idle | Turn::Stuck => return None,
-            }
-            if self
-                .turns
-                .replace(self.turns.get().wrapping_add(1))
-                .is_multiple_of(TURNS_PER_LOOK_AT_THE_CLOCK)
+            turns = turns.wrapping_add(1);
+            if self.turn()? == Turn::Moved {
+                give_up = None;
+            } else if self.0.progress.is_crowded
+                || turns.is_multiple_of(TURNS_PER_LOOK_AT_THE_CLOCK)
+                    && *give_up.get_or_insert(Instant::now() + SPIN) <= Instant::now()
             {
-                let now = Instant::now();
-                if *give_up.get_or_insert(now + SPIN) <= now {
-                    return None;
-                } else if self.served_all.get() + SERVE_ALL_EVERY <= now {
-                    self.serve_all();
-                }
+                return None;
             }
         }
+    }
+
+    /// Nothing, if only the runtime can get further.
+    #[inline]
+    fn turn(&self) -> Option<Turn> {
+        let looks =
+            self.turns.replace(self.turns.get().wrapping_add(1)).is_multiple_of(TURNS_PER_LOOK_AT_THE_CLOCK);
+        if looks && self.served_all.get().elapsed() >= SERVE_ALL_EVERY {
+            self.serve_all();
+        }
+        Some(self.0.progress.turn(true)).filter(|&turn| turn != Turn::Stuck)
     }
 
     /// Returns once the message has left this side, so the program may then compute for any time.
     /// To send many small messages at the cost of one, use [`Rank::try_send`] and then [`Self::flush`].
     #[inline]
     pub fn send<'a>(&self, to: u32, tag: u64, data: impl Into<Data<'a>>) -> Result<()> {
-        self.wait(Rank::send(self, to, tag, data))?;
+        let data = data.into();
+        if !self.send_eagerly(to, tag, data)? {
+            self.wait(Rank::send(self, to, tag, data))?;
+        }
         self.flush(to)
     }
 
@@ -156,12 +163,18 @@ impl Blocking {
         if is_flushed { Ok(()) } else { self.wait(Rank::flush(self, to)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, filter: Filter, mut buffer: Vec<u8>) -> Result<Received> {
-        match self.try_receive(filter, &mut buffer) {
-            Some(Envelope { source, tag, len }) => Ok(Received { source, tag, len, buffer }),
-            None => self.wait(Rank::receive(self, filter, buffer)),
+        // Posting takes longer than a small message does, so look for one for a moment first.
+        for _ in 0..LOOKS_BEFORE_POSTING {
+            if let Some(Envelope { source, tag, len }) = self.try_receive(filter, &mut buffer) {
+                return Ok(Received { source, tag, len, buffer });
+            }
+            if self.0.progress.is_crowded || self.turn().is_none() {
+                break;
+            }
         }
+        self.wait(Rank::receive(self, filter, buffer))
     }
 
     /// Takes in what has arrived, and peeks.

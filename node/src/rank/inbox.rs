@@ -46,7 +46,7 @@ impl Inbox for PeerInbox {
             .map_or(Room::Later, Room::Buffer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, Arrival { header, head, payload, .. }: Arrival<'_>) -> Result<(), LinkError> {
         let shared = self.shared.upgrade().ok_or(LinkError::Cancelled)?;
         shared.progress.on_arrival(&shared, self.peer);

@@ -210,13 +210,17 @@ impl Rank {
     /// Waits for room, and then until the data is no longer needed.
     pub async fn send<'a>(&self, to: u32, tag: u64, data: impl Into<Data<'a>>) -> Result<()> {
         let data = data.into();
-        // Nearly every small message goes at once, and so needs no completion.
-        if self.0.interface.borrow().is_eager(to, data.as_slice().len())
-            && self.try_send(to, tag, data, None)? == Sent::Done
-        {
+        if self.send_eagerly(to, tag, data)? {
             return Ok(());
         }
         self.send_when_possible(to, |done| self.try_send(to, tag, data, Some(done))).await
+    }
+
+    /// Nearly every small message goes at once, and so needs no completion. Says whether this one did.
+    #[inline]
+    fn send_eagerly(&self, to: u32, tag: u64, data: Data<'_>) -> Result<bool> {
+        let is_eager = self.0.interface.borrow().is_eager(to, data.as_slice().len());
+        Ok(is_eager && self.try_send(to, tag, data, None)? == Sent::Done)
     }
 
     /// Posts a receive into `buffer`, whose length is the most that it takes.
@@ -226,7 +230,7 @@ impl Rank {
     }
 
     /// Receives the oldest matching message, if it is a small one that has arrived and fits the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn try_receive(&self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
         self.0.interface.borrow_mut().try_receive(filter, buffer)
     }
@@ -393,7 +397,7 @@ impl Rank {
 
 impl Shared {
     /// Sees to the connections that `action` has asked for.
-    #[inline]
+    #[inline(always)]
     fn with_interface<T>(&self, action: impl FnOnce(&mut Interface) -> T) -> T {
         let mut interface = self.interface.borrow_mut();
         let result = action(&mut interface);

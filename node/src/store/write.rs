@@ -51,6 +51,11 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             })
         }
         Change::Standing(id, standing) => {
+            // Until the job ends its indexes stay as they are, and each page that is spared is a write less.
+            let mut update = connection.prepare_cached("UPDATE standings SET standing = ? WHERE job = ?")?;
+            if standing.ended.is_none() && update.execute((json(standing)?, id.0 as i64))? > 0 {
+                return Ok(());
+            }
             if standing.ended.is_some() {
                 execute(connection, "DELETE FROM programs WHERE job = ?", [id.0 as i64])?;
             }

@@ -49,7 +49,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    #[inline]
+    #[inline(always)]
     pub fn outgoing<'a, T>(
         signal: Signal,
         data: &'a [u8],

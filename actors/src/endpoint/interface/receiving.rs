@@ -140,7 +140,7 @@ fn malformed(what: &str) -> LinkError {
 
 impl Interface {
     /// `rest` follows the signal in the head, and `payload` is the buffer from [`Self::room_for`].
-    #[inline]
+    #[inline(always)]
     pub fn on_signal(
         &mut self,
         source: u32,
@@ -149,16 +149,30 @@ impl Interface {
         rest: &[u8],
         payload: Option<Vec<u8>>,
     ) -> Result<(), LinkError> {
+        let Signal::Eager { tag } = signal else {
+            return self.on_other_signal(source, number, signal, payload);
+        };
+        let limit = self.limits.unexpected;
+        let link = self.numbered_link(source, number).ok_or(LinkError::Cancelled)?;
+        link.uncredited += rest.len() + MESSAGE_COST;
+        if link.uncredited > limit {
+            return Err(malformed("more than its credit"));
+        }
+        self.arrive_whole(Label { source, tag }, number, rest);
+        Ok(())
+    }
+
+    fn on_other_signal(
+        &mut self,
+        source: u32,
+        number: u32,
+        signal: Signal,
+        payload: Option<Vec<u8>>,
+    ) -> Result<(), LinkError> {
         let limits = self.limits;
-        let Some(link) = self.numbered_link(source, number) else { return Err(LinkError::Cancelled) };
+        let link = self.numbered_link(source, number).ok_or(LinkError::Cancelled)?;
         match signal {
-            Signal::Eager { tag } => {
-                link.uncredited += rest.len() + MESSAGE_COST;
-                if link.uncredited > limits.unexpected {
-                    return Err(malformed("more than its credit"));
-                }
-                self.arrive_whole(Label { source, tag }, number, rest);
-            }
+            Signal::Eager { .. } => {}
             Signal::Announce { id, .. } if link.phase != Phase::Open => {
                 link.tell(Signal::Decline { id, closing: true }, &[], None)
             }
@@ -214,7 +228,7 @@ impl Interface {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrive_whole(&mut self, label: Label, link: u32, bytes: &[u8]) {
         self.arrive(label, Body { link, content: Content::of(bytes) });
     }
@@ -251,7 +265,7 @@ impl Interface {
     }
 
     /// Receives the oldest matching message at once, if it is here whole and fits.
-    #[inline]
+    #[inline(always)]
     pub fn try_receive(&mut self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
         let (envelope, link) =
             self.unexpected.take_with(filter, |&Label { source, tag }, Body { link, content }| {

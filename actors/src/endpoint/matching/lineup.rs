@@ -34,7 +34,7 @@ impl<T> Lineup<T> {
     }
 
     /// `number` is higher than any before.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, number: u64, item: T) {
         self.slots.push_back((number, Some(item)));
         self.live += 1;
@@ -48,17 +48,17 @@ impl<T> Lineup<T> {
         self.live += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first(&self) -> Option<(u64, &T)> {
         self.slots.front().and_then(|(number, item)| Some((*number, item.as_ref()?)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, number: u64) -> Option<&T> {
         self.slots[self.position(number).ok()?].1.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, number: u64) -> Option<T> {
         let item = match self.position(number).ok()? {
             0 => self.slots.pop_front()?.1,
@@ -78,7 +78,7 @@ impl<T> Lineup<T> {
     }
 
     /// Numbers mostly run without a break, so the distance from the first is a good guess.
-    #[inline]
+    #[inline(always)]
     fn position(&self, number: u64) -> Result<usize, usize> {
         let guess = number.wrapping_sub(self.slots.front().map_or(0, |(first, _)| *first)) as usize;
         match self.slots.get(guess) {

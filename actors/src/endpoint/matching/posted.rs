@@ -28,7 +28,7 @@ impl<R> Posted<R> {
     }
 
     /// Returns the number by which to cancel it.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, filter: Filter, receive: R) -> u64 {
         self.posts += 1;
         self.receives.push(self.posts, (filter, receive));
@@ -40,7 +40,7 @@ impl<R> Posted<R> {
     }
 
     /// The oldest receive that accepts the message.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, label: Label) -> Option<R> {
         let (first, (filter, _)) = self.receives.first()?;
         let number = if filter.accepts(label) { first } else { self.search(label)? };

@@ -34,7 +34,7 @@ impl<M> Unexpected<M> {
     }
 
     /// `arrival` is higher than any before.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, arrival: u64, label: Label, message: M) {
         self.messages.push(arrival, (label, message));
     }
@@ -51,14 +51,14 @@ impl<M> Unexpected<M> {
         self.messages.get(arrival)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, filter: Filter) -> Option<(u64, Label, M)> {
         let arrival = self.find(filter)?;
         self.messages.remove(arrival).map(|(label, message)| (arrival, label, message))
     }
 
     /// Shows the oldest matching message to `consume` where it lies, and drops it if that gives a result.
-    #[inline]
+    #[inline(always)]
     pub fn take_with<T>(
         &mut self,
         filter: Filter,
@@ -82,7 +82,7 @@ impl<M> Unexpected<M> {
         self.messages.first().map(|(_, message)| message)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, filter: Filter) -> Option<u64> {
         let (arrival, (label, _)) = self.messages.first()?;
         if filter.accepts(*label) { Some(arrival) } else { self.search(filter) }
