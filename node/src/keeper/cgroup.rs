@@ -1,10 +1,12 @@
 //! A cgroup for each job, below the agent's own, in the version 2 hierarchy.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use fairing_messages::JobId;
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -24,6 +26,16 @@ pub fn locate(name: &str) -> Option<PathBuf> {
 pub struct Cgroups {
     path: PathBuf,
     root: OwnedFd,
+    arrays: HashMap<JobId, Array>,
+    lanes_made: u64,
+}
+
+/// Making and removing a cgroup costs a sixth of what a short task does. So a task of an array that
+/// has left its cgroup empty passes it on to the next, for as long as any of them is running here.
+#[derive(Default)]
+struct Array {
+    running: usize,
+    vacant: Vec<PathBuf>,
 }
 
 impl Cgroups {
@@ -32,21 +44,63 @@ impl Cgroups {
         rustix::fs::access(path.with_file_name("cgroup.procs"), Access::WRITE_OK)?;
         fs::create_dir(path)?;
         rustix::fs::access(path.join("cgroup.kill"), Access::WRITE_OK)?;
-        Ok(Self { path: path.into(), root: fs::File::open(path)?.into() })
+        Ok(Self {
+            path: path.into(),
+            root: fs::File::open(path)?.into(),
+            arrays: HashMap::new(),
+            lanes_made: 0,
+        })
+    }
+
+    /// Names a cgroup that a task of this array has to itself until [`Self::vacate`].
+    pub fn occupy(&mut self, job: JobId) -> PathBuf {
+        let array = self.arrays.entry(job).or_default();
+        array.running += 1;
+        array.vacant.pop().unwrap_or_else(|| {
+            self.lanes_made += 1;
+            format!("job-{job}.lane-{}", self.lanes_made).into()
+        })
+    }
+
+    /// Like [`Self::destroy`]. Only a cgroup that has needed no killing, and has none below it, is kept.
+    pub fn vacate(&mut self, job: JobId, name: &Path, may_keep: bool) -> bool {
+        let keep = may_keep && self.is_empty(name);
+        if !keep && !self.destroy(name) {
+            return false;
+        }
+        let array = self.arrays.entry(job).or_default();
+        array.vacant.extend(keep.then(|| name.into()));
+        array.running -= 1;
+        if array.running == 0 {
+            self.arrays
+                .remove(&job)
+                .iter()
+                .flat_map(|array| &array.vacant)
+                .for_each(|name| _ = self.destroy(name));
+        }
+        true
+    }
+
+    fn is_empty(&self, name: &Path) -> bool {
+        let (mut events, flags) = ([0; 64], OFlags::RDONLY | OFlags::CLOEXEC);
+        let read = rustix::fs::openat(&self.root, name.join("cgroup.events"), flags, Mode::empty())
+            .and_then(|file| rustix::io::read(file, &mut events));
+        read.is_ok() && events.starts_with(b"populated 0\nfrozen 0\n")
     }
 
     /// Makes the cgroup, unless it is there.
     pub fn make(&self, name: &Path) -> io::Result<OwnedFd> {
-        match rustix::fs::mkdirat(&self.root, name, Mode::from_raw_mode(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
-        }
-        Ok(rustix::fs::openat(
-            &self.root,
-            name,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?)
+        let open = || {
+            rustix::fs::openat(
+                &self.root,
+                name,
+                OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        Ok(open().or_else(|_| {
+            rustix::fs::mkdirat(&self.root, name, Mode::from_raw_mode(0o755)).and_then(|()| open())
+        })?)
     }
 
     /// Says whether the cgroup is gone, which it can be only if it was empty.

@@ -47,6 +47,8 @@ struct Tree {
     /// After TERM, the rest of the leader's process group may use the grace period too.
     in_grace: bool,
     cgroup: PathBuf,
+    /// Its cgroup has had no steps in it, and has not been killed.
+    is_untouched: bool,
     scratch: Option<TempDir>,
     template: Arc<Template>,
 }
@@ -126,7 +128,16 @@ impl Units {
         gpus: Vec<u32>,
         plan: Option<Arc<Plan>>,
     ) {
-        let mut cgroup = cgroup_of(unit.attempt);
+        let program = self.trees.get_mut(&Unit { step: None, ..unit });
+        let is_array_task = plan.is_none() && definition.record.spec.array.is_some();
+        let mut cgroup = match (program, self.cgroups.as_mut().filter(|_| is_array_task)) {
+            (Some(program), _) => {
+                program.is_untouched = false;
+                program.cgroup.clone()
+            }
+            (None, Some(cgroups)) => cgroups.occupy(definition.record.id),
+            (None, None) => cgroup_of(unit.attempt),
+        };
         let template = if plan.is_some() {
             self.steps_started += 1;
             cgroup.push(format!("step-{}", self.steps_started));
@@ -139,6 +150,7 @@ impl Units {
             exit: None,
             signal: None,
             in_grace: false,
+            is_untouched: true,
             cgroup,
             scratch: None,
             template,
@@ -162,7 +174,7 @@ impl Units {
             .clone()
             .ok_or_else(|| unprepared("/dev/null", &io::ErrorKind::NotFound.into()))?;
         let make_cgroup = |cgroups: &Cgroups| -> io::Result<OwnedFd> {
-            plan.iter().try_for_each(|_| cgroups.make(&cgroup_of(attempt)).map(drop))?;
+            tree.cgroup.parent().filter(|_| plan.is_some()).map(|job| cgroups.make(job)).transpose()?;
             cgroups.make(&tree.cgroup)
         };
         let cgroup = self
@@ -295,8 +307,14 @@ impl Units {
     }
 
     fn clear(&mut self, unit: Unit) -> Option<Result<Exit, LaunchError>> {
-        if let Some(cgroups) = &self.cgroups {
-            cgroups.destroy(&self.trees.get(&unit)?.cgroup).then_some(())?;
+        if let Some(cgroups) = &mut self.cgroups {
+            let tree = self.trees.get_mut(&unit)?;
+            let is_gone = if unit.step.is_none() && tree.template.definition.record.spec.array.is_some() {
+                cgroups.vacate(unit.attempt.task.job, &tree.cgroup, std::mem::take(&mut tree.is_untouched))
+            } else {
+                cgroups.destroy(&tree.cgroup)
+            };
+            is_gone.then_some(())?;
             if unit.step.is_some()
                 && !self.trees.keys().any(|other| other.attempt == unit.attempt && *other != unit)
             {
