@@ -89,7 +89,14 @@ pub enum Signal {
     Close {
         leaving: bool,
     },
+    /// Answers `Close`, after all else that the sender had to send.
     Closed,
+    /// Answers `Closed`, so that both sides know that nothing was lost.
+    Farewell,
+    /// Opens a link: the credit that is left beside the messages that wait from earlier links.
+    Opening {
+        credit: u64,
+    },
 }
 
 impl Signal {
@@ -105,6 +112,8 @@ impl Signal {
             Self::Credit { bytes } => (5, [bytes, 0, 0], 1),
             Self::Close { leaving } => (6, [leaving.into(), 0, 0], 1),
             Self::Closed => (7, [0; 3], 0),
+            Self::Farewell => (8, [0; 3], 0),
+            Self::Opening { credit } => (9, [credit, 0, 0], 1),
         };
         (HandlerId(USER_HANDLERS + kind), words.map(u64::to_le_bytes), used)
     }
@@ -126,6 +135,8 @@ impl Signal {
             5 => Self::Credit { bytes: word()? },
             6 => Self::Close { leaving: word()? != 0 },
             7 => Self::Closed,
+            8 => Self::Farewell,
+            9 => Self::Opening { credit: word()? },
             _ => return None,
         };
         Some((signal, head))

@@ -49,6 +49,8 @@ struct Engine<O: Owner> {
     pump: Pump<dyn Transport>,
     owner: O,
     ending: LinkError,
+    /// The actor has been woken since it last ran.
+    is_awake: bool,
 }
 
 /// Also runs when the actor panics, so a link never ends unnoticed.
@@ -78,6 +80,7 @@ impl<O: Owner> Endpoint<O> {
             pump: Pump::new(transport, outbox),
             owner,
             ending: LinkError::Cancelled,
+            is_awake: true,
         })));
         let crank = Crank(Rc::downgrade(&engine));
         let sent = counter!("fairing_endpoint_sent_bytes_total", "link" => kind);
@@ -119,7 +122,8 @@ impl<O: Owner> ActorFuture<Endpoint<O>> for Pumping {
         cx: &mut task::Context<'_>,
     ) -> Poll<()> {
         let shared = endpoint.engine.clone();
-        if let Some(Engine { pump, owner, ending }) = &mut *shared.borrow_mut() {
+        if let Some(Engine { pump, owner, ending, is_awake }) = &mut *shared.borrow_mut() {
+            *is_awake = false;
             owner.stocks().endpoint.clone_from(cx.waker());
             let ended = pump.poll(cx, owner);
             let (sent, received) = std::mem::take(&mut pump.traffic);
@@ -160,9 +164,14 @@ impl<O: Owner> Crank<O> {
     #[inline]
     pub fn turn(&self, read: bool) -> Turn {
         self.with(|slot| {
-            let Engine { pump, owner, ending } = slot.as_mut()?;
+            let Engine { pump, owner, ending, is_awake } = slot.as_mut()?;
             let before = pump.traffic;
-            match pump.write().and_then(|()| Ok(read && pump.read(owner)?)) {
+            let outcome = pump.write().and_then(|()| Ok(read && pump.read(owner)?));
+            // This turn may have used up the readiness that the actor sleeps on, and left it work to do.
+            if (pump.traffic != before || outcome.is_err()) && !std::mem::replace(is_awake, true) {
+                owner.stocks().endpoint.wake_by_ref();
+            }
+            match outcome {
                 Ok(_) if pump.is_stalled() => Some(Turn::Stuck),
                 Ok(_) => (pump.traffic != before).then_some(Turn::Moved),
                 Err(error) => {

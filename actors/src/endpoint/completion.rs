@@ -30,6 +30,12 @@ impl Completion {
         Arc::strong_count(&self.0) - 1
     }
 
+    /// Goes on telling how many handles there are, without being one.
+    pub fn handles(&self) -> impl Fn() -> usize + use<> {
+        let counted = Arc::downgrade(&self.0);
+        move || counted.strong_count()
+    }
+
     pub fn fail(self, error: &LinkError) {
         self.0.error.get_or_init(|| error.clone());
     }

@@ -43,6 +43,9 @@ impl Arrival<'_> {
 pub trait Inbox {
     fn room(&mut self, lane: Lane, header: MessageHeader, head: &[u8]) -> Room;
 
+    /// No more bytes will come, so room for those that wait must be found however it can.
+    fn on_end_of_stream(&mut self) {}
+
     /// An error ends the link.
     fn deliver(&mut self, arrival: Arrival<'_>) -> Result<(), LinkError>;
 }

@@ -80,6 +80,9 @@ impl<T: Read + Write + ?Sized> Pump<T> {
             }
         }
         self.traffic.1 += count as u64;
+        if self.read_failure.is_some() {
+            inbox.on_end_of_stream();
+        }
         self.decoder.resume(inbox)?;
         match &self.read_failure {
             Some(error) if !self.decoder.is_stalled() => Err(error.clone()),

@@ -9,6 +9,8 @@ use fairing_node::rank::{Blocking, Bytes, Completion, Filter, Received, Sent};
 const DATA: u64 = 1 << 60;
 const PLAN: u64 = 2 << 60;
 const DONE: u64 = 3 << 60;
+/// Streamed messages carry their number in the tag.
+const NUMBERED: Filter = Filter::tag(DATA).ignoring(DATA - 1).from(0);
 const MEASURE_FOR: Duration = Duration::from_millis(400);
 const UNEXPECTED: u64 = 10_000;
 /// Larger payloads are checked at both ends and at a few places between, so that the check does not
@@ -34,6 +36,12 @@ fn check(received: Received, expected: &[u8], whole: bool) -> Result<Vec<u8>> {
     }
     ensure!(intact, "a message arrived damaged");
     Ok(buffer)
+}
+
+#[inline(always)]
+fn in_turn(received: Received, number: u64) -> Result<Received> {
+    ensure!(received.tag == DATA | number, "a message arrived out of turn");
+    Ok(received)
 }
 
 /// Runs ever longer rounds, until one is long enough. Returns that round's seconds for each repetition.
@@ -92,7 +100,7 @@ pub fn rate(rank: &Blocking, size: usize) -> Result<f64> {
                 let (done, window) = (Completion::new(), if is_large { 1024 } else { 1 });
                 let mut in_progress = 0;
                 while sent < count && in_progress < window {
-                    match rank.try_send(1, DATA, &payload, Some(&done))? {
+                    match rank.try_send(1, DATA | sent, &payload, Some(&done))? {
                         Sent::Done => sent += 1,
                         Sent::InProgress => (sent, in_progress) = (sent + 1, in_progress + 1),
                         Sent::NoResource => rank.wait(rank.progress_towards(1)),
@@ -102,19 +110,20 @@ pub fn rate(rank: &Blocking, size: usize) -> Result<f64> {
             }
             rank.receive(Filter::tag(DONE).from(1), Vec::new())?;
         } else if is_large {
-            let post = |buffer| rank.as_async().receive(Filter::tag(DATA).from(0), buffer);
+            let post = |buffer| rank.as_async().receive(NUMBERED, buffer);
             let mut posted: VecDeque<_> = (0..ahead.min(count)).map(|_| post(vec![0; size])).collect();
             let mut to_post = count - posted.len() as u64;
-            while let Some(receive) = posted.pop_front() {
-                let buffer = check(rank.wait(receive)?, &payload, warm_up)?;
+            for number in 0.. {
+                let Some(receive) = posted.pop_front() else { break };
+                let buffer = check(in_turn(rank.wait(receive)?, number)?, &payload, warm_up)?;
                 posted.extend((to_post > 0).then(|| post(buffer)));
                 to_post = to_post.saturating_sub(1);
             }
             rank.send(0, DONE, &[])?;
         } else {
             let mut buffer = vec![0; size];
-            for _ in 0..count {
-                buffer = check(rank.receive(Filter::tag(DATA).from(0), buffer)?, &payload, warm_up)?;
+            for number in 0..count {
+                buffer = check(in_turn(rank.receive(NUMBERED, buffer)?, number)?, &payload, warm_up)?;
             }
             rank.send(0, DONE, &[])?;
         }

@@ -16,13 +16,16 @@ use super::{Claim, Data, Envelope, Filter, Rank, Received, Result, Transports};
 /// However busy the hot links are, the others and new callers are served this often.
 const SERVE_ALL_EVERY: Duration = Duration::from_millis(1);
 const TURNS_PER_LOOK_AT_THE_CLOCK: u32 = 64;
+/// A rank that is dropped may be failing, while its peers wait for it and not for its last messages.
+const LEAVE_ON_DROP_WITHIN: Duration = Duration::from_secs(5);
 const LOOKS_BEFORE_POSTING: u32 = 32;
 
 /// A [`Rank`] for programs without async, with a runtime of its own on the calling thread.
 ///
 /// The calls here block. Those that never wait, such as [`Rank::try_send`], are reached through
 /// `Deref`, and [`wait`](Self::wait), [`wait_timeout`](Self::wait_timeout) and [`poll`](Self::poll)
-/// take any of the library's futures. Dropping it leaves the step as [`leave`](Self::leave) does.
+/// take any of the library's futures. End with [`leave`](Self::leave): dropping it
+/// gives the peers only five seconds to take what it has sent.
 ///
 /// ```
 /// use std::time::Duration;
@@ -82,14 +85,16 @@ impl Blocking {
     #[inline]
     pub fn wait<F: Future>(&self, operation: F) -> F::Output {
         let mut operation = pin!(operation);
-        self.spin(operation.as_mut()).unwrap_or_else(|| self.runner.block_on(operation))
+        self.spin(operation.as_mut(), None).unwrap_or_else(|| self.runner.block_on(operation))
     }
 
     /// Nothing, if the time runs out first. The operation then goes on.
     pub fn wait_timeout<F: Future + Unpin>(&self, operation: &mut F, timeout: Duration) -> Option<F::Output> {
-        let sleep =
-            |operation| self.runner.block_on(async { tokio::time::timeout(timeout, operation).await.ok() });
-        self.spin(Pin::new(operation)).or_else(|| sleep(operation))
+        let began = Instant::now();
+        self.spin(Pin::new(operation), began.checked_add(timeout)).or_else(|| {
+            let left = timeout.saturating_sub(began.elapsed());
+            self.runner.block_on(async { tokio::time::timeout(left, operation).await.ok() })
+        })
     }
 
     /// Moves what can be moved without waiting, and says whether the operation has completed.
@@ -111,11 +116,14 @@ impl Blocking {
     }
 
     #[inline]
-    fn spin<F: Future>(&self, mut operation: Pin<&mut F>) -> Option<F::Output> {
+    fn spin<F: Future>(&self, mut operation: Pin<&mut F>, deadline: Option<Instant>) -> Option<F::Output> {
         let (mut give_up, mut turns) = (None, 0u32);
         loop {
             if let Some(output) = ready(operation.as_mut()) {
                 return Some(output);
+            }
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return None;
             }
             turns = turns.wrapping_add(1);
             if self.turn()? == Turn::Moved {
@@ -167,7 +175,8 @@ impl Blocking {
     pub fn receive(&self, filter: Filter, mut buffer: Vec<u8>) -> Result<Received> {
         // Posting takes longer than a small message does, so look for one for a moment first.
         for _ in 0..LOOKS_BEFORE_POSTING {
-            if let Some(Envelope { source, tag, len }) = self.try_receive(filter, &mut buffer) {
+            let waiting = self.0.interface.borrow_mut().try_receive(filter, &mut buffer);
+            if let Some(Envelope { source, tag, len }) = waiting {
                 return Ok(Received { source, tag, len, buffer });
             }
             if self.0.progress.is_crowded || self.turn().is_none() {
@@ -225,7 +234,9 @@ impl Blocking {
 impl Drop for Blocking {
     fn drop(&mut self) {
         if let Some(rank) = self.rank.take().filter(|_| !std::thread::panicking()) {
-            let _ = self.runner.block_on(rank.leave());
+            let _ = self
+                .runner
+                .block_on(async { tokio::time::timeout(LEAVE_ON_DROP_WITHIN, rank.leave()).await });
         }
     }
 }

@@ -273,8 +273,13 @@ async fn attach(weak: &Weak<Shared>, peer: u32, transport: Box<dyn Transport>) -
     let (link, outbox) =
         watch(weak, |interface| interface.attach(peer)).await.context("the interface has gone")?;
     let shared = weak.upgrade().context("the interface has gone")?;
-    let inbox =
-        PeerInbox { shared: weak.clone(), peer, link, stocks: Stocks::new(&shared.pool.clone().recipient()) };
+    let inbox = PeerInbox {
+        shared: weak.clone(),
+        peer,
+        link,
+        stocks: Stocks::new(&shared.pool.clone().recipient()),
+        has_ended: false,
+    };
     let crank = Endpoint::run("rank", transport, outbox, inbox);
     shared.connections.endpoints.borrow_mut().insert(peer, (link, crank.clone()));
     shared.connections.calls.borrow_mut().remove(&peer);

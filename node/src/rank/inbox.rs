@@ -26,6 +26,7 @@ pub(super) struct PeerInbox {
     pub peer: u32,
     pub link: u32,
     pub stocks: Stocks,
+    pub has_ended: bool,
 }
 
 impl Inbox for PeerInbox {
@@ -34,16 +35,23 @@ impl Inbox for PeerInbox {
         let mut interface = shared.interface.borrow_mut();
         if let Some((Signal::Data { id }, _)) = Signal::parse(header.handler, head) {
             return Room::Buffer(
-                interface.room_for(self.peer, id, header.payload).unwrap_or_default().into(),
+                interface.room_for(self.link, id, header.payload).unwrap_or_default().into(),
             );
         }
         if header.handler.0 >= USER_HANDLERS || header.payload > interface.limits().active_payload {
             return Room::Buffer(Buffer::default());
         }
+        if self.has_ended {
+            return Room::Buffer(vec![0; header.payload].into());
+        }
         // Nothing is dropped: if the handlers are holding every buffer, the link waits for them.
         std::iter::from_fn(|| self.stocks.take(lane, header))
             .find_map(Result::ok)
             .map_or(Room::Later, Room::Buffer)
+    }
+
+    fn on_end_of_stream(&mut self) {
+        self.has_ended = true;
     }
 
     #[inline(always)]

@@ -25,6 +25,7 @@ mod collectives;
 mod connect;
 mod door;
 mod inbox;
+mod links;
 mod operations;
 mod progress;
 
@@ -32,7 +33,6 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 pub use actix;
 use actix::{Actor, Addr};
@@ -53,9 +53,6 @@ pub use self::inbox::Active;
 use self::inbox::Handler;
 pub use self::operations::{Claim, Completion, Receive};
 use self::progress::Progress;
-
-/// How long [`Rank::close`] waits for the peer.
-const CLOSE_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -229,12 +226,6 @@ impl Rank {
         Receive::new(&self.0, self.0.with_interface(|interface| interface.receive(filter, buffer)))
     }
 
-    /// Receives the oldest matching message, if it is a small one that has arrived and fits the buffer.
-    #[inline(always)]
-    pub fn try_receive(&self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
-        self.0.interface.borrow_mut().try_receive(filter, buffer)
-    }
-
     /// The oldest matching message that has arrived. It stays where it is.
     pub fn peek(&self, filter: Filter) -> Option<Envelope> {
         self.0.interface.borrow_mut().peek(filter)
@@ -299,82 +290,10 @@ impl Rank {
     /// After "no resource": waits until trying again is worth while.
     pub async fn progress_towards(&self, to: u32) {
         let done = Completion::new();
-        if self.0.interface.borrow_mut().await_backlog(to, done.counter()) {
-            return drop(done.await);
-        }
-        let mut has_waited = false;
-        self.0.until(|_| std::mem::replace(&mut has_waited, true).then_some(())).await;
-    }
-
-    /// Makes the link to `to` now, and not on first use.
-    pub async fn connect(&self, to: u32) -> Result<()> {
-        let attached = |interface: &mut Interface| match interface.connect(to) {
-            Ok(()) => interface.link_state(to).is_some_and(|(_, attached)| attached).then_some(Ok(())),
-            Err(error) => Some(Err(error)),
-        };
-        Ok(self.0.until(attached).await?)
-    }
-
-    /// Adds a flush to `done`: it counts until all that was sent to `to` before has left this side.
-    pub fn start_flush(&self, to: u32, done: &Completion) {
-        self.0.interface.borrow_mut().flush(to, done.counter().clone());
-    }
-
-    pub async fn flush(&self, to: u32) -> Result<()> {
-        let done = Completion::new();
-        self.start_flush(to, &done);
-        done.finish_for(to).await
-    }
-
-    /// Ends the link once `to` has confirmed that it has every message, or fails after 30 seconds.
-    /// Large messages from `to` that no receive has matched are declined. The next use makes a new link.
-    pub async fn close(&self, to: u32) -> Result<()> {
-        let closing = self.begin_close(to, false);
-        // A timer needs the runtime, and a blocking rank may first poll this outside it.
-        let deadline = {
-            let _runtime = self.0.runtime.enter();
-            tokio::time::timeout(CLOSE_WITHIN, closing)
-        };
-        let closing = deadline.await;
-        closing.unwrap_or(Err(Error::Peer { rank: to, cause: LinkError::Io(std::io::ErrorKind::TimedOut) }))
-    }
-
-    fn begin_close(&self, to: u32, leaving: bool) -> impl Future<Output = Result<()>> {
-        /// However the close ends, even by being dropped, the link goes.
-        struct Closing<'a>(&'a Rank, u32, Option<u32>);
-
-        impl Drop for Closing<'_> {
-            fn drop(&mut self) {
-                if self.0.0.link_number(self.1) == self.2 {
-                    self.0.destroy(self.1);
-                }
-            }
-        }
-
-        let (done, closing) = (Completion::new(), Closing(self, to, self.0.link_number(to)));
-        self.0.interface.borrow_mut().close(to, leaving, done.counter().clone());
-        async move { (done.finish_for(to).await, closing).0 }
-    }
-
-    /// Ends the link without waiting. On return every send and flush on it has completed, as cancelled,
-    /// and none of your buffers is held.
-    pub fn destroy(&self, to: u32) {
-        self.0.interface.borrow_mut().destroy(to);
-        self.0.connections.drop_link(to);
-    }
-
-    /// Closes every link for good. It waits as long as a peer lives, however long that peer computes.
-    pub async fn leave(self) -> Result<()> {
-        let mut outcome = Ok(());
-        loop {
-            let ranks = self.0.interface.borrow().ranks_to_close();
-            if ranks.is_empty() {
-                return outcome;
-            }
-            for closing in ranks.into_iter().map(|rank| self.begin_close(rank, true)).collect::<Vec<_>>() {
-                outcome = outcome.and(closing.await);
-            }
-        }
+        self.0.interface.borrow_mut().await_backlog(to, done.counter());
+        // A failure shows at the next try.
+        let _ = done.await;
+        self.0.until(|interface| interface.takes_messages(to).then_some(())).await;
     }
 
     /// Returns every rank's contribution, in rank order.

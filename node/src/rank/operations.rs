@@ -1,6 +1,7 @@
 //! The values that stand for operations under way. Each is a future, or is used up by its use.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -97,8 +98,10 @@ impl<'a> Claim<'a> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        if let Some(message) = self.message.take() {
-            self.shared.interface.borrow_mut().discard(message);
+        if self.message.take().is_some_and(|message| self.shared.interface.borrow_mut().discard(message)) {
+            // The sender should not have to wait until this thread next does.
+            self.shared.progress.on_arrival(self.shared, self.envelope.source);
+            self.shared.progress.turn(false);
         }
     }
 }
@@ -120,34 +123,38 @@ impl Drop for Claim<'_> {
 /// rank.wait(done)?;
 /// # Ok::<(), fairing_node::rank::Error>(())
 /// ```
+#[derive(Default)]
 pub struct Completion {
-    /// Let go when the waiting begins, since no operation can be added after that.
+    /// Let go at each poll, since it fires only when nobody holds it. Later operations get a new one.
     counter: OnceCell<endpoint::Completion>,
-    result: oneshot::Receiver<std::result::Result<(), LinkError>>,
+    rounds: RefCell<VecDeque<Round>>,
+    error: Option<LinkError>,
 }
 
-impl Default for Completion {
-    fn default() -> Self {
-        Self::new()
-    }
+struct Round {
+    handles: Box<dyn Fn() -> usize>,
+    result: oneshot::Receiver<std::result::Result<(), LinkError>>,
 }
 
 impl Completion {
     pub fn new() -> Self {
-        let (report, result) = oneshot::channel();
-        Self { counter: endpoint::Completion::new(move |result| _ = report.send(result)).into(), result }
+        Self::default()
     }
 
     /// The operations that have not ended.
-    ///
-    /// # Panics
-    /// Once it has been polled.
     pub fn outstanding(&self) -> usize {
-        self.counter().outstanding()
+        self.rounds.borrow().iter().map(|round| (round.handles)()).sum::<usize>()
+            - self.counter.get().iter().len()
     }
 
+    #[inline]
     pub(super) fn counter(&self) -> &endpoint::Completion {
-        self.counter.get().expect("a completion counts no further operations once it has been polled")
+        self.counter.get_or_init(|| {
+            let (report, result) = oneshot::channel();
+            let counter = endpoint::Completion::new(move |result| _ = report.send(result));
+            self.rounds.borrow_mut().push_back(Round { handles: Box::new(counter.handles()), result });
+            counter
+        })
     }
 
     pub(super) async fn finish_for(self, rank: u32) -> Result<()> {
@@ -160,7 +167,13 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        self.counter.take();
-        Pin::new(&mut self.result).poll(cx).map(|result| Ok(result.unwrap_or(Err(LinkError::Cancelled))?))
+        let Self { counter, rounds, error } = &mut *self;
+        counter.take();
+        while let Some(round) = rounds.get_mut().front_mut() {
+            let result = std::task::ready!(Pin::new(&mut round.result).poll(cx));
+            *error = error.take().or(result.unwrap_or(Err(LinkError::Cancelled)).err());
+            rounds.get_mut().pop_front();
+        }
+        Poll::Ready(error.take().map_or(Ok(()), |cause| Err(cause.into())))
     }
 }

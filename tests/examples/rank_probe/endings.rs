@@ -83,7 +83,7 @@ pub fn destroy(mut rank: Blocking) -> Blocking {
             if round % 2 == 0 {
                 assert_eq!(rank.try_send(peer, 1, &buffer[0], Some(&done)).unwrap(), Sent::InProgress);
             }
-            rank.start_flush(peer, &done);
+            rank.start_flush(peer, &done).unwrap();
             assert!(done.outstanding() > 0);
 
             rank.destroy(peer);

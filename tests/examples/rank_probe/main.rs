@@ -29,6 +29,7 @@ fn main() {
         "matching" => semantics::matching(&rank),
         "cancel" => semantics::cancel(&rank),
         "active" => semantics::active(&rank),
+        "waiting" => semantics::waiting(&rank),
         "everyone" => semantics::everyone(&rank),
         "disconnect" => endings::disconnect(&rank),
         "destroy" => rank = endings::destroy(rank),

@@ -193,3 +193,42 @@ pub fn asynchronous(transports: Transports) {
         Rc::into_inner(rank).unwrap().leave().await.unwrap();
     });
 }
+
+/// Data that is queued goes on moving whatever the rank waits for, and waits end when they should.
+pub fn waiting(rank: &Blocking) {
+    const LEN: usize = 6 << 20;
+    assert!(matches!(
+        (rank.flush(9), rank.close(9)),
+        (Err(Error::NoSuchRank { .. }), Err(Error::NoSuchRank { .. }))
+    ));
+    let (message, mut done) = (pattern(0, LEN), Completion::new());
+    for _ in 0..20 {
+        if rank.rank() == 0 {
+            assert_eq!(rank.try_send(1, 1, &message, Some(&done)).unwrap(), Sent::InProgress);
+            rank.poll(&mut done);
+            await_go(rank, 1);
+        } else {
+            let receive = rank.next(Filter::tag(1)).unwrap().receive_all();
+            go(rank, 0);
+            assert_eq!(rank.wait(receive).unwrap().len, LEN);
+        }
+        rank.barrier().unwrap();
+    }
+    rank.wait(done).unwrap();
+    rank.wait(rank.progress_towards(1 - rank.rank()));
+
+    // Rank 0 streams until it is told to stop, which happens only if the timeout is kept.
+    if rank.rank() == 0 {
+        while rank.discard(Filter::ANY).is_none() {
+            rank.send_active(1, 99, &[0; 1000], &[]).unwrap();
+        }
+    } else {
+        until(rank, || census(rank).unhandled_messages > 0);
+        assert!(
+            rank.wait_timeout(&mut std::future::pending::<()>(), std::time::Duration::from_millis(10))
+                .is_none()
+        );
+        go(rank, 0);
+    }
+    rank.barrier().unwrap();
+}

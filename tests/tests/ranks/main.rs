@@ -48,6 +48,7 @@ on_each_transport! {
     sources_order_and_truncation_hold: "matching", 3 ranks, 3 end;
     a_dropped_receive_loses_no_message: "cancel", 2 ranks, 2 end;
     active_messages_reach_their_handlers: "active", 2 ranks, 2 end;
+    no_wait_stalls_queued_data_or_outstays_its_timeout: "waiting", 2 ranks, 2 end;
     async_tasks_share_a_rank: "async", 2 ranks, 2 end;
     a_disconnect_loses_nothing: "disconnect", 2 ranks, 2 end;
     destroy_completes_everything_at_once: "destroy", 2 ranks, 2 end;

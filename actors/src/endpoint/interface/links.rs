@@ -15,6 +15,10 @@ pub(super) struct Peer {
     pub gone: Option<LinkError>,
     /// The last link broke, perhaps with messages in it. The next send, flush or close says so.
     pub unreported: Option<LinkError>,
+    /// The cost of its eager messages that wait here, whichever link they came over.
+    pub waiting: usize,
+    /// The cost of ours that waited there, as far as we knew when the last link ended.
+    pub debt: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,8 +39,13 @@ pub(super) struct Link {
     pub phase: Phase,
     /// The peer has closed, and whether it is leaving.
     pub closed_by_peer: Option<bool>,
-    /// What we may still send eagerly.
+    /// The peer has confirmed that it has all that we sent.
+    pub is_settled: bool,
+    /// What we may still send eagerly, and the debt that this assumed when the link was made.
     pub credit: usize,
+    pub assumed_debt: usize,
+    /// The last "no resource" was for want of an announcement.
+    pub lacks_announcements: bool,
     /// The cost of the peer's eager messages that we have not credited, and how much of it is taken.
     pub uncredited: usize,
     pub taken: usize,
@@ -57,8 +66,10 @@ impl Link {
         send: impl FnOnce(Outgoing<'_>) -> T,
     ) -> T {
         // Answers overtake data. All else keeps its order.
-        let is_answer =
-            matches!(signal, Signal::Pull { .. } | Signal::Decline { .. } | Signal::Credit { .. });
+        let is_answer = matches!(
+            signal,
+            Signal::Pull { .. } | Signal::Decline { .. } | Signal::Credit { .. } | Signal::Opening { .. }
+        );
         let (lane, (handler, words, used)) =
             (if is_answer { Lane::Control } else { Lane::Bulk }, signal.to_wire());
         send(Outgoing {
@@ -121,7 +132,10 @@ impl Interface {
                 has_sent: false,
                 phase: Phase::Open,
                 closed_by_peer: None,
-                credit: self.limits.unexpected,
+                is_settled: false,
+                credit: self.limits.unexpected - peer.debt,
+                assumed_debt: peer.debt,
+                lacks_announcements: false,
                 uncredited: 0,
                 taken: 0,
                 offered: HashMap::default(),
@@ -169,8 +183,10 @@ impl Interface {
     /// link before it has yet to end.
     pub fn attach(&mut self, rank: u32) -> Option<(u32, Outbox)> {
         self.peers.get_mut(rank as usize)?.gone = None;
+        let credit = self.limits.unexpected.saturating_sub(self.peers[rank as usize].waiting) as u64;
         let link = self.link(rank).ok().filter(|link| !link.is_attached)?;
         link.is_attached = true;
+        link.tell(Signal::Opening { credit }, &[], None);
         let attached = (link.number, link.outbox.clone());
         self.wake_watchers();
         Some(attached)
@@ -195,7 +211,7 @@ impl Interface {
         let is_flushed = |peer: &Peer| {
             peer.unreported.is_none() && peer.link.as_ref().is_none_or(|link| link.outbox.is_flushed())
         };
-        self.peers.get(rank as usize).is_none_or(is_flushed)
+        self.peers.get(rank as usize).is_some_and(is_flushed)
     }
 
     /// Holds `done` until all that has been sent to `rank` has left. An announcement counts as sent.
@@ -217,7 +233,8 @@ impl Interface {
         link.closers.push(done);
         if link.phase == Phase::Open {
             link.phase = Phase::Draining { leaving };
-            self.decline_unmatched(rank);
+            let number = link.number;
+            self.settle_announcements(rank, number);
             self.peers[rank as usize].link.iter_mut().for_each(|link| link.close_if_drained());
         }
     }
@@ -231,10 +248,12 @@ impl Interface {
         }
     }
 
-    /// Our own confirmation, if the peer is closing too, has yet to leave.
     pub(super) fn on_closed(&mut self, rank: u32, number: u32) {
         if let Some(link) = self.numbered_link(rank, number) {
-            std::mem::take(&mut link.closers).into_iter().for_each(|done| link.outbox.flush(done));
+            link.is_settled = true;
+            link.tell(Signal::Farewell, &[], None);
+            // The close has succeeded, even if the peer does not stay to hear this.
+            link.outbox.flush(Completion::holding(std::mem::take(&mut link.closers)));
         }
     }
 
@@ -248,28 +267,22 @@ impl Interface {
     pub fn on_link_ended(&mut self, rank: u32, number: u32, cause: &LinkError) {
         let Some(peer) = self.peers.get_mut(rank as usize) else { return };
         let Some(mut link) = peer.link.take_if(|link| link.number == number) else { return };
-        let cause = if link.closed_by_peer.is_some() && *cause == LinkError::PeerGone {
-            &LinkError::Closed
-        } else {
-            cause
-        };
+        let cause = if link.is_settled && *cause == LinkError::PeerGone { &LinkError::Closed } else { cause };
+        let may_have_lost = link.has_sent && !link.is_settled;
+        peer.debt = if may_have_lost { 0 } else { self.limits.unexpected - link.credit };
         // A peer that has merely dropped the link answers a new call, and one that has died does not.
         let is_gone =
             link.closed_by_peer == Some(true) || !link.is_attached && *cause != LinkError::Cancelled;
         peer.gone = is_gone.then(|| if link.is_attached { LinkError::Closed } else { cause.clone() });
-        if link.has_sent
-            && link.closers.is_empty()
-            && ![LinkError::Closed, LinkError::Cancelled].contains(cause)
-        {
+        if may_have_lost && link.closers.is_empty() && *cause != LinkError::Cancelled {
             peer.unreported = Some(cause.clone());
         }
         link.outbox.fail(cause.clone());
         link.fail_offers(cause);
-        // The peer sends its own close only when it has all that we had to offer.
-        if link.closed_by_peer.is_none() && link.has_sent {
+        if may_have_lost {
             link.closers.drain(..).for_each(|done| done.fail(cause));
         }
-        self.fail_transfers(rank, number, cause);
+        self.fail_transfers(number, cause);
         if is_gone {
             self.fail_posted(rank, cause);
         } else if link.closed_by_peer.is_none() && *cause != LinkError::Cancelled {

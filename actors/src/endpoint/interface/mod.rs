@@ -9,6 +9,7 @@ mod receiving;
 mod sending;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
 use std::task::Waker;
 
@@ -17,9 +18,10 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use self::links::Peer;
-use self::receiving::{Body, Receive, Transfer};
+use self::receiving::{Body, Receive};
 pub use self::receiving::{Envelope, Matched, ReceiveId, Received};
 pub use self::sending::Data;
+use self::transfers::{Transfer, TransferKey};
 use super::LinkError;
 use super::matching::{Posted, Unexpected};
 
@@ -30,7 +32,7 @@ pub struct Limits {
     pub message: usize,
     /// The largest tagged message that is sent without waiting for its receiver.
     pub eager: usize,
-    /// The bytes of eager messages that one link may have waiting at its receiver.
+    /// The bytes of eager messages that one peer may have waiting at its receiver.
     pub unexpected: usize,
     /// The announcements that one link may have waiting at its receiver.
     pub announcements: usize,
@@ -84,8 +86,8 @@ pub struct Interface {
     /// The cost of the messages to itself that are waiting.
     sent_to_self: usize,
     receives: Slab<Receive>,
-    /// The announced messages that have not been received or discarded, by source and id.
-    transfers: HashMap<(u32, u64), Transfer>,
+    /// The announced messages that have not been received or discarded.
+    transfers: HashMap<TransferKey, Transfer>,
     announcements_made: u64,
     /// Tasks that wait for anything other than one receive.
     watchers: Vec<Waker>,

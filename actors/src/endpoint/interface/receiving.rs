@@ -6,6 +6,7 @@ use fairing_messages::rank::Signal;
 
 use super::links::Phase;
 use super::sending::MESSAGE_COST;
+use super::transfers::{Taker, TransferKey};
 use super::{Error, Interface};
 use crate::endpoint::LinkError;
 use crate::endpoint::matching::{Filter, Label};
@@ -47,9 +48,16 @@ impl std::fmt::Debug for Received {
 }
 
 pub(super) struct Body {
-    /// The link that it came over, which is owed its credit.
+    /// The link that it came over.
     link: u32,
     content: Content,
+}
+
+impl Body {
+    #[inline]
+    pub(super) fn transfer(&self) -> Option<TransferKey> {
+        if let Content::Announced { id, .. } = self.content { Some((self.link, id)) } else { None }
+    }
 }
 
 enum Content {
@@ -102,7 +110,7 @@ impl Matched {
 }
 
 #[derive(Clone, Copy)]
-pub struct ReceiveId(usize);
+pub struct ReceiveId(pub(super) usize);
 
 pub(super) struct Receive {
     stage: Stage,
@@ -119,22 +127,7 @@ enum Stage {
     Failed(Error),
 }
 
-pub(super) struct Transfer {
-    link: u32,
-    len: usize,
-    state: TransferState,
-    receive: Option<ReceiveId>,
-}
-
-enum TransferState {
-    Announced,
-    /// The link takes the buffer when the data begins to arrive.
-    Pulling(Option<Vec<u8>>),
-    Arrived(Vec<u8>),
-    Failed(LinkError),
-}
-
-fn malformed(what: &str) -> LinkError {
+pub(super) fn malformed(what: &str) -> LinkError {
     LinkError::Malformed(format!("the other side sent {what}"))
 }
 
@@ -152,12 +145,14 @@ impl Interface {
         let Signal::Eager { tag } = signal else {
             return self.on_other_signal(source, number, signal, payload);
         };
-        let limit = self.limits.unexpected;
+        // After a broken link, a sender may use a whole credit before it hears what is still waiting.
+        let limit = 2 * self.limits.unexpected;
         let link = self.numbered_link(source, number).ok_or(LinkError::Cancelled)?;
         link.uncredited += rest.len() + MESSAGE_COST;
         if link.uncredited > limit {
             return Err(malformed("more than its credit"));
         }
+        self.peers[source as usize].waiting += rest.len() + MESSAGE_COST;
         self.arrive_whole(Label { source, tag }, number, rest);
         Ok(())
     }
@@ -177,23 +172,19 @@ impl Interface {
                 link.tell(Signal::Decline { id, closing: true }, &[], None)
             }
             Signal::Announce { tag, id, len } => {
-                link.announced += 1;
-                let (len, too_many) = (len as usize, link.announced > limits.announcements);
-                let transfer = Transfer { link: number, len, state: TransferState::Announced, receive: None };
-                if too_many || len > limits.message || self.transfers.insert((source, id), transfer).is_some()
-                {
-                    return Err(malformed("an announcement beyond the limits"));
-                }
+                self.on_announced(source, (number, id), len as usize)?;
                 self.arrive(
                     Label { source, tag },
-                    Body { link: number, content: Content::Announced { id, len } },
+                    Body { link: number, content: Content::Announced { id, len: len as usize } },
                 );
             }
-            Signal::Data { id } => {
-                link.pulling =
-                    link.pulling.checked_sub(1).ok_or_else(|| malformed("data that nobody asked for"))?;
-                link.close_if_drained();
-                self.on_data(source, id, payload);
+            Signal::Data { id } => self.on_data(source, (number, id), payload)?,
+            Signal::Farewell => link.is_settled = true,
+            Signal::Opening { credit } => {
+                let debt = limits.unexpected.saturating_sub(credit as usize);
+                link.credit = (link.credit + std::mem::take(&mut link.assumed_debt))
+                    .saturating_sub(debt)
+                    .min(limits.unexpected);
             }
             Signal::Pull { id } | Signal::Decline { id, .. } => self.on_answer(source, number, id, signal),
             Signal::Credit { bytes } => {
@@ -203,29 +194,6 @@ impl Interface {
             Signal::Closed => self.on_closed(source, number),
         }
         Ok(())
-    }
-
-    /// Where the data of a pulled message goes. Without a buffer, it has been discarded meanwhile.
-    pub fn room_for(&mut self, source: u32, id: u64, len: usize) -> Option<Vec<u8>> {
-        let transfer = self.transfers.get_mut(&(source, id))?;
-        match &mut transfer.state {
-            TransferState::Pulling(buffer) if len == transfer.len => buffer.take(),
-            _ => None,
-        }
-    }
-
-    fn on_data(&mut self, source: u32, id: u64, payload: Option<Vec<u8>>) {
-        // An empty message has no payload, and so has not asked for its room.
-        let payload = payload.or_else(|| self.room_for(source, id, 0));
-        if let Some(Transfer { state: state @ TransferState::Pulling(_), receive, .. }) =
-            self.transfers.get_mut(&(source, id))
-        {
-            *state = payload.map_or_else(
-                || TransferState::Failed(malformed("data of another length than it announced")),
-                TransferState::Arrived,
-            );
-            receive.iter().for_each(|id| self.receives[id.0].wake());
-        }
     }
 
     #[inline(always)]
@@ -255,7 +223,9 @@ impl Interface {
 
     #[inline]
     pub fn claim(&mut self, filter: Filter) -> Option<Matched> {
-        self.unexpected.take(filter).map(|(arrival, label, body)| Matched { arrival, label, body })
+        let (arrival, label, body) = self.unexpected.take(filter)?;
+        body.transfer().into_iter().for_each(|key| self.set_taker(key, Taker::Claim));
+        Some(Matched { arrival, label, body })
     }
 
     /// Makes sure that the filter's source could still send, and that its death would be noticed.
@@ -267,14 +237,14 @@ impl Interface {
     /// Receives the oldest matching message at once, if it is here whole and fits.
     #[inline(always)]
     pub fn try_receive(&mut self, filter: Filter, buffer: &mut [u8]) -> Option<Envelope> {
-        let (envelope, link) =
-            self.unexpected.take_with(filter, |&Label { source, tag }, Body { link, content }| {
+        let envelope =
+            self.unexpected.take_with(filter, |&Label { source, tag }, Body { content, .. }| {
                 let bytes =
                     Some(content.bytes()).filter(|_| !matches!(content, Content::Announced { .. }))?;
                 buffer.get_mut(..bytes.len())?.copy_from_slice(bytes);
-                Some((Envelope { source, tag, len: bytes.len() }, *link))
+                Some(Envelope { source, tag, len: bytes.len() })
             })?;
-        self.credit(envelope.source, link, envelope.len);
+        self.credit(envelope.source, envelope.len);
         Some(envelope)
     }
 
@@ -304,47 +274,24 @@ impl Interface {
 
     #[inline]
     fn pair(&mut self, id: ReceiveId, message: Matched) {
-        if let Content::Announced { id: transfer, .. } = message.body.content {
-            self.pull(id, message.label.source, transfer);
+        if let Some(key) = message.body.transfer() {
+            self.set_taker(key, Taker::Receive(id));
+            self.pull(message.label.source, key);
         }
         let receive = &mut self.receives[id.0];
         receive.stage = Stage::Matched(message);
         receive.wake();
     }
 
-    fn pull(&mut self, id: ReceiveId, source: u32, transfer_id: u64) {
-        let Some(transfer) = self.transfers.get_mut(&(source, transfer_id)) else { return };
-        transfer.receive = Some(id);
-        let TransferState::Announced = transfer.state else { return };
-        // Even for a short buffer all of it is pulled, in case the receive is cancelled after all.
-        let receive = &mut self.receives[id.0];
-        receive.is_lent = receive.buffer.len() >= transfer.len;
-        let buffer =
-            if receive.is_lent { std::mem::take(&mut receive.buffer) } else { vec![0; transfer.len] };
-        transfer.state = TransferState::Pulling(Some(buffer));
-        let number = transfer.link;
-        if let Some(link) = self.numbered_link(source, number) {
-            (link.announced, link.pulling) = (link.announced - 1, link.pulling + 1);
-            link.tell(Signal::Pull { id: transfer_id }, &[], None);
-        }
-    }
-
     /// Once this is ready, `id` has been used up.
     #[inline]
     pub fn poll_receive(&mut self, id: ReceiveId, waker: &Waker) -> Poll<Result<Received, Error>> {
-        let receive = &mut self.receives[id.0];
-        let is_ready = match &receive.stage {
+        let is_ready = match &self.receives[id.0].stage {
             Stage::Posted(_) => false,
-            Stage::Matched(Matched {
-                label,
-                body: Body { content: Content::Announced { id, .. }, .. },
-                ..
-            }) => !matches!(
-                self.transfers.get(&(label.source, *id)),
-                Some(Transfer { state: TransferState::Pulling(_), .. })
-            ),
-            Stage::Matched(_) | Stage::Failed(_) => true,
+            Stage::Matched(message) => message.body.transfer().is_none_or(|key| !self.is_pulling(key)),
+            Stage::Failed(_) => true,
         };
+        let receive = &mut self.receives[id.0];
         if !is_ready {
             if !receive.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
                 receive.waker = Some(waker.clone());
@@ -363,16 +310,14 @@ impl Interface {
     fn complete(&mut self, message: Matched, mut buffer: Vec<u8>, is_lent: bool) -> Result<Received, Error> {
         let Envelope { source, tag, len } = message.envelope();
         let fits = len.min(buffer.len());
-        if let Content::Announced { id, .. } = message.body.content {
-            match self.transfers.remove(&(source, id)).map(|transfer| transfer.state) {
-                Some(TransferState::Arrived(data)) if is_lent => buffer = data,
-                Some(TransferState::Arrived(data)) => buffer[..fits].copy_from_slice(&data[..fits]),
-                Some(TransferState::Failed(cause)) => return Err(Error::Link { rank: source, cause }),
-                _ => return Err(Error::Link { rank: source, cause: LinkError::Closed }),
+        if let Some(key) = message.body.transfer() {
+            match self.take_transfer(key).map_err(|cause| Error::Link { rank: source, cause })? {
+                data if is_lent => buffer = data,
+                data => buffer[..fits].copy_from_slice(&data[..fits]),
             }
         } else {
             buffer[..fits].copy_from_slice(&message.body.content.bytes()[..fits]);
-            self.credit(source, message.body.link, len);
+            self.credit(source, len);
         }
         let received = Received { source, tag, len, buffer };
         if len <= received.buffer.len() { Ok(received) } else { Err(Error::Truncated(received)) }
@@ -385,11 +330,7 @@ impl Interface {
         match stage {
             Stage::Posted(number) => _ = self.posted.cancel(number),
             Stage::Matched(message) => {
-                if let Content::Announced { id, .. } = message.body.content {
-                    self.transfers
-                        .entry((message.label.source, id))
-                        .and_modify(|transfer| transfer.receive = None);
-                }
+                message.body.transfer().into_iter().for_each(|key| self.set_taker(key, Taker::Nobody));
                 match self.posted.take(message.label) {
                     Some(next) => self.pair(next, message),
                     None => self.unexpected.put_back(message.arrival, message.label, message.body),
@@ -401,75 +342,31 @@ impl Interface {
         (!is_lent).then_some(buffer)
     }
 
-    pub fn discard(&mut self, Matched { label, body, .. }: Matched) {
-        let Content::Announced { id, .. } = body.content else {
-            return self.credit(label.source, body.link, body.content.len());
-        };
-        if let Some(Transfer { state: TransferState::Announced, .. }) =
-            self.transfers.remove(&(label.source, id))
-        {
-            self.decline(label.source, body.link, id, false);
+    /// Says whether its sender is waiting to hear of this.
+    pub fn discard(&mut self, message: Matched) -> bool {
+        match message.body.transfer() {
+            Some(key) => self.drop_transfer(message.label.source, key),
+            None => self.credit(message.label.source, message.body.content.len()),
         }
-    }
-
-    fn decline(&mut self, source: u32, number: u32, id: u64, closing: bool) {
-        if let Some(link) = self.numbered_link(source, number) {
-            link.announced -= 1;
-            link.tell(Signal::Decline { id, closing }, &[], None);
-        }
+        message.body.transfer().is_some()
     }
 
     #[inline]
-    fn credit(&mut self, source: u32, number: u32, len: usize) {
+    fn credit(&mut self, source: u32, len: usize) {
         if source == self.me {
             self.sent_to_self -= len + MESSAGE_COST;
             return self.wake_watchers();
         }
-        let lump = self.limits.unexpected / 8;
-        let Some(link) = self.numbered_link(source, number) else { return };
+        let peer = &mut self.peers[source as usize];
+        peer.waiting -= len + MESSAGE_COST;
+        // A link that has yet to be attached opens with all the credit that there is by then.
+        let Some(link) = peer.link.as_mut().filter(|link| link.is_attached) else { return };
         link.taken += len + MESSAGE_COST;
-        if link.taken >= lump {
+        if link.taken >= self.limits.unexpected / 8 {
             let bytes = std::mem::take(&mut link.taken);
-            link.uncredited -= bytes;
+            link.uncredited = link.uncredited.saturating_sub(bytes);
             link.tell(Signal::Credit { bytes: bytes as u64 }, &[], None);
         }
-    }
-
-    /// For a close: the sender gets an error for each, and they leave the queue.
-    pub(super) fn decline_unmatched(&mut self, source: u32) {
-        let unmatched = self.transfers.extract_if(|&(from, _), transfer| {
-            from == source && matches!(transfer.state, TransferState::Announced)
-        });
-        for ((_, id), transfer) in unmatched.collect::<Vec<_>>() {
-            self.decline(source, transfer.link, id, true);
-        }
-        self.forget_announcements(source);
-    }
-
-    /// A message that was announced and never pulled is not one that arrived, so it leaves the queue.
-    pub(super) fn fail_transfers(&mut self, source: u32, number: u32, cause: &LinkError) {
-        let before = self.transfers.len();
-        self.transfers.retain(|&(from, _), transfer| {
-            if (from, transfer.link) != (source, number)
-                || matches!(transfer.state, TransferState::Arrived(_))
-            {
-                return true;
-            }
-            transfer.state = TransferState::Failed(cause.clone());
-            transfer.receive.inspect(|id| self.receives[id.0].wake()).is_some()
-        });
-        if self.transfers.len() < before {
-            self.forget_announcements(source);
-        }
-    }
-
-    fn forget_announcements(&mut self, source: u32) {
-        self.unexpected.retain(|label, body| match body.content {
-            Content::Announced { id, .. } if label.source == source => {
-                self.transfers.contains_key(&(source, id))
-            }
-            _ => true,
-        });
     }
 
     pub(super) fn fail_posted(&mut self, rank: u32, cause: &LinkError) {
@@ -487,8 +384,14 @@ impl Interface {
 }
 
 impl Receive {
+    /// Even for a short buffer all of a message is pulled, in case the receive is cancelled after all.
+    pub(super) fn lend(&mut self, len: usize) -> Vec<u8> {
+        self.is_lent = self.buffer.len() >= len;
+        if self.is_lent { std::mem::take(&mut self.buffer) } else { vec![0; len] }
+    }
+
     #[inline]
-    fn wake(&self) {
+    pub(super) fn wake(&self) {
         self.waker.iter().for_each(Waker::wake_by_ref);
     }
 }

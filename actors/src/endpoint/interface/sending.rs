@@ -114,7 +114,8 @@ impl Interface {
         self.announcements_made += 1;
         let (id, len, limits) = (self.announcements_made, data.as_slice().len() as u64, self.limits);
         let link = self.link(to)?;
-        if link.offered.len() >= limits.announcements {
+        link.lacks_announcements = link.offered.len() >= limits.announcements;
+        if link.lacks_announcements {
             return Ok(Sent::NoResource);
         }
         // Data that is being pulled would otherwise keep the next announcement from following it.
@@ -151,6 +152,7 @@ impl Interface {
             head: [header, &[]],
             payload: buffers,
         };
+        link.lacks_announcements = false;
         link.outbox.try_send(message, limits.backlog, done).map_err(|cause| Error::Link { rank: to, cause })
     }
 
@@ -161,10 +163,20 @@ impl Interface {
         len <= self.limits.eager && link.is_some_and(|link| len + MESSAGE_COST <= link.credit)
     }
 
-    /// After "no resource": holds `done` until the backlog to `rank` is written. Says whether there is one.
-    pub fn await_backlog(&mut self, rank: u32, done: &Completion) -> bool {
+    /// After "no resource" for want of room in the backlog: holds `done` until that is written.
+    pub fn await_backlog(&mut self, rank: u32, done: &Completion) {
         let link = self.peers.get(rank as usize).and_then(|peer| peer.link.as_ref());
-        link.filter(|link| link.outbox.backlog() > 0).map(|link| link.outbox.flush(done.clone())).is_some()
+        link.filter(|link| link.outbox.backlog() >= self.limits.backlog)
+            .inspect(|link| link.outbox.flush(done.clone()));
+    }
+
+    /// After "no resource" for any other reason: whether it has passed. Watchers are woken when it does.
+    pub fn takes_messages(&self, rank: u32) -> bool {
+        let link = self.peers.get(rank as usize).and_then(|peer| peer.link.as_ref());
+        let has_room =
+            |link: &Link| !link.lacks_announcements || link.offered.len() < self.limits.announcements;
+        link.is_none_or(|link| link.takes_messages() && has_room(link))
+            && (rank != self.me || self.sent_to_self < self.limits.message)
     }
 
     /// The peer has pulled or declined one of our announced messages.

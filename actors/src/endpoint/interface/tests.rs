@@ -37,7 +37,7 @@ impl Inbox for Side {
         let Some((Signal::Data { id }, _)) = Signal::parse(header.handler, head) else {
             panic!("a stray payload")
         };
-        Room::Buffer(self.interface.room_for(self.peer, id, header.payload).unwrap_or_default().into())
+        Room::Buffer(self.interface.room_for(self.link, id, header.payload).unwrap_or_default().into())
     }
 
     fn deliver(&mut self, arrival: Arrival<'_>) -> Result<(), LinkError> {
@@ -69,8 +69,12 @@ impl Pair {
     fn new() -> Self {
         let mut sides =
             [0, 1].map(|me| Side { interface: Interface::new(me, 2, LIMITS), peer: 1 - me, link: 1 });
+        Self { ends: Self::attach(&mut sides), sides }
+    }
+
+    fn attach(sides: &mut [Side; 2]) -> [(Outbox, Decoder, VecDeque<u8>); 2] {
         let outboxes = sides.each_mut().map(|side| side.interface.attach(side.peer).unwrap().1);
-        Self { sides, ends: outboxes.map(|outbox| (outbox.clone(), Decoder::new(outbox), VecDeque::new())) }
+        outboxes.map(|outbox| (outbox.clone(), Decoder::new(outbox), VecDeque::new()))
     }
 
     /// Moves some bytes towards `to`, and says whether there were any.
@@ -197,6 +201,70 @@ fn a_peer_that_ignores_the_limits_loses_its_link() {
         let interface = &mut Pair::new().sides[0].interface;
         let accepted =
             (0..100).take_while(|&id| interface.on_signal(1, 1, flood(id), &[], None).is_ok()).count();
-        assert!(accepted <= LIMITS.unexpected / sending::MESSAGE_COST);
+        assert!(accepted <= 2 * LIMITS.unexpected / sending::MESSAGE_COST);
     }
+}
+
+impl Pair {
+    /// Closes from side 0, and makes the next link.
+    fn reconnect(&mut self) {
+        self.sides[0].interface.close(1, false, Completion::holding(()));
+        self.settle();
+        for side in &mut self.sides {
+            side.interface.on_link_ended(side.peer, side.link, &LinkError::PeerGone);
+            side.link += 1;
+        }
+        self.ends = Self::attach(&mut self.sides);
+    }
+}
+
+#[test]
+fn new_links_bring_no_new_credit_until_messages_are_taken() {
+    let (mut pair, mut eager) = (Pair::new(), 0);
+    for _ in 0..20 {
+        if pair.sides[0].interface.connect(1).is_ok() && pair.sides[0].interface.is_eager(1, 4) {
+            assert_eq!(pair.sides[0].interface.try_send(1, 0, b"data".into(), None), Ok(Sent::Done));
+            eager += 1;
+        }
+        pair.reconnect();
+    }
+    assert_eq!(eager, LIMITS.unexpected / (4 + sending::MESSAGE_COST));
+
+    while pair.sides[1].interface.try_receive(Filter::ANY, &mut [0; 4]).is_some() {}
+    pair.settle();
+    assert!(pair.sides[0].interface.is_eager(1, 4));
+}
+
+#[test]
+fn a_claim_outlives_a_close_and_is_not_mistaken_for_a_later_message() {
+    let mut pair = Pair::new();
+    let claims = [1, 2].map(|byte| {
+        // As after `renew`, the sender uses the same id again.
+        pair.sides[0].interface.announcements_made = 0;
+        assert_eq!(pair.sides[0].interface.try_send(1, 0, (&[byte; 100]).into(), None), Ok(Sent::InProgress));
+        pair.settle();
+        let claim = pair.sides[1].interface.claim(Filter::ANY).unwrap();
+        pair.sides[1].interface.close(0, false, Completion::holding(()));
+        pair.reconnect();
+        (byte, claim)
+    });
+    for (byte, claim) in claims {
+        let receiver = &mut pair.sides[1].interface;
+        let receive = receiver.receive_claimed(claim, vec![0; 100]);
+        assert!(
+            matches!(receiver.poll_receive(receive, Waker::noop()), Poll::Ready(Ok(message)) if message.data() == [byte; 100])
+        );
+    }
+}
+
+#[test]
+fn a_close_that_was_given_up_does_not_pass_for_a_clean_end() {
+    let mut pair = Pair::new();
+    pair.sides[0].interface.close(1, false, Completion::holding(()));
+    assert_eq!(pair.sides[1].interface.try_send(0, 0, b"lost".into(), None), Ok(Sent::Done));
+    while pair.carry(1, usize::MAX) {}
+    let (sender, (results, flushed)) = (&mut pair.sides[1].interface, mpsc::channel());
+    sender.on_link_ended(0, 1, &LinkError::PeerGone);
+    sender.flush(0, counted(&results));
+    assert_eq!(flushed.try_recv(), Ok(Err(LinkError::PeerGone)));
 }
