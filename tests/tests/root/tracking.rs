@@ -24,3 +24,20 @@ fn an_agent_without_root_is_a_subreaper() {
     let nobody = crate::user("nobody");
     check("subreaper", |hosts, slots| Cluster::start_with(hosts, slots, |host| host.user(&nobody)));
 }
+
+/// Task 0 keeps the array on the host, so that the others pass their cgroups on. Every third leaves a daemon.
+#[test]
+fn each_task_of_an_array_has_a_cgroup_to_itself() {
+    let cluster = Cluster::start(1, 3);
+    let task = r#"
+        [ "$FAIRING_TASK_ID" = 0 ] && { await last; exit; }
+        mount=$(awk '$3 == "cgroup2" { print $2; exit }' /proc/mounts)
+        members=$mount$(sed -n 's/^0:://p' /proc/self/cgroup)/cgroup.procs
+        while read -r pid; do [ "$pid" = $$ ] || exit 9; done <"$members"
+        [ $((FAIRING_TASK_ID % 3)) = 0 ] && setsid -f sleep 600
+        [ "$FAIRING_TASK_ID" != 40 ] || touch last
+    "#;
+    cluster.fairing("submit --wait --array 0-40 --output /dev/null").sh(task).ok();
+    assert_eq!(cluster.traces_of_jobs().iter().filter(|trace| !trace.contains("spool")).count(), 0);
+    cluster.await_idle();
+}

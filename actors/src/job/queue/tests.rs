@@ -1,1 +1,299 @@
+//! The queue, an exec host and a keeper together, while messages are lost and each of them restarts.
 
+use std::collections::{BTreeMap, VecDeque};
+
+use fairing_messages::host::{Capacity, HostRecord, Profile, Tracking};
+use fairing_messages::job::{Array, Exit, OutputFiles, Program, User};
+use fairing_messages::keeper::{FromKeeper, ToKeeper};
+use fairing_messages::peer::{RequestId, SessionId};
+use fairing_messages::report::{FromHost, Part, ReportList, ToHost};
+use fairing_messages::request::{JobRequest, Reply, Submission, Target};
+use fairing_messages::{KeeperId, TaskId};
+use proptest::prelude::*;
+
+use super::*;
+use crate::exec::custody::{self, Custody, Unit};
+use crate::host::{self, ExecHost};
+use crate::job::Caller;
+
+const SLOTS: u32 = 3;
+const NOW: Timestamp = Timestamp(1);
+
+#[derive(Default)]
+struct Disk {
+    jobs: BTreeMap<JobId, (Arc<Definition>, Standing)>,
+    tasks: BTreeMap<TaskId, TaskRecord>,
+}
+
+impl Disk {
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Submitted(job) => _ = self.jobs.insert(job.record.id, (job, Standing::default())),
+            Change::Standing(id, standing) => self.jobs.get_mut(&id).unwrap().1 = standing,
+            Change::Task(task) => _ = self.tasks.insert(task.attempt.task, task),
+            Change::Requeued(task) => _ = self.tasks.remove(&task),
+            Change::Host(_) | Change::Token(_) => {}
+        }
+    }
+
+    fn recover(&self) -> Recovered {
+        let live_tasks =
+            |id| self.tasks.values().filter(move |task| task.attempt.task.job == id && task.ended.is_none());
+        let (ended, live): (Vec<_>, Vec<_>) =
+            self.jobs.values().cloned().partition(|(_, standing)| standing.ended.is_some());
+        Recovered {
+            last_id: self.jobs.len() as u64,
+            live: live
+                .into_iter()
+                .map(|(job, standing)| (job.clone(), standing, live_tasks(job.record.id).cloned().collect()))
+                .collect(),
+            unsuccessful: ended
+                .iter()
+                .filter(|(_, standing)| standing.unsuccessful > 0)
+                .map(|(job, _)| job.record.id)
+                .collect(),
+            recent: self.jobs.values().map(|(job, _)| (NOW, 0, job.key, job.record.id)).collect(),
+            hosts: vec![record()],
+            tokens: Vec::new(),
+        }
+    }
+}
+
+fn record() -> HostRecord {
+    let (capacity, address) =
+        (Capacity { slots: SLOTS, ..Capacity::default() }, "127.0.0.1:1".parse().unwrap());
+    let profile = Some(Profile { capacity, processors: 1, address, metrics: address });
+    HostRecord { name: "n1".parse().unwrap(), public_key: Vec::new(), profile }
+}
+
+#[derive(Clone, Debug)]
+enum Move {
+    /// The same key again is a retry.
+    Submit {
+        key: u8,
+        tasks: u32,
+        after: Option<u64>,
+        rerun: bool,
+    },
+    Cancel(u64, Option<u32>),
+    Commit,
+    CarryDown,
+    CarryUp,
+    Exit(usize, u8),
+    BreakLink,
+    RestartManager,
+    ReplaceKeeper,
+}
+
+struct World {
+    clock: Instant,
+    disk: Disk,
+    queue: Queue,
+    host: ExecHost,
+    custody: Custody,
+    keepers: u32,
+    down: VecDeque<ToHost>,
+    up: VecDeque<FromHost>,
+    /// The incarnation and the last sequence, once the link is admitted.
+    admitted: Option<(u64, u64)>,
+    running: Vec<Unit>,
+    starts: BTreeMap<TaskId, u32>,
+    exits: BTreeMap<TaskId, Exit>,
+    ids: BTreeMap<SessionId, JobId>,
+}
+
+impl World {
+    fn new() -> Self {
+        let (clock, disk) = (Instant::now(), Disk::default());
+        Self {
+            queue: Queue::recover(&mut disk.recover()),
+            host: ExecHost::new(record(), Duration::MAX, clock),
+            custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup),
+            keepers: 0,
+            down: VecDeque::new(),
+            up: record().profile.map(FromHost::CallIn).into_iter().collect(),
+            admitted: None,
+            running: Vec::new(),
+            starts: BTreeMap::new(),
+            exits: BTreeMap::new(),
+            ids: BTreeMap::new(),
+            clock,
+            disk,
+        }
+    }
+
+    fn ask(&mut self, session: u8, request: JobRequest) {
+        let (host, user) = (record().name, User { uid: 0, gid: 0, name: "root".into() });
+        let ticket = Ticket {
+            host: host.clone(),
+            request: RequestId { session: SessionId(session.into()), number: 0 },
+        };
+        self.queue.on_request(
+            ticket,
+            &Caller { user, host, trusted: true, is_admin: true },
+            request,
+            NOW,
+            self.clock,
+        );
+    }
+
+    fn make(&mut self, next: Move) {
+        match next {
+            Move::Submit { key, tasks, after, rerun } => {
+                let array = Some(Array { indexes: (0..tasks).into(), limit: Some(2) });
+                let (after, files) = (
+                    after.map(JobId).into_iter().collect(),
+                    Some(OutputFiles { stdout: "/".into(), stderr: None }),
+                );
+                let spec = JobSpec { name: "job".into(), array, after, rerun, files, ..JobSpec::default() };
+                let program = Some(
+                    Program { arguments: vec!["true".into()], directory: "/".into(), ..Program::default() }
+                        .into(),
+                );
+                self.ask(
+                    key,
+                    JobRequest::Submit(
+                        Submission { key: JobKey([key; 16]), spec, program, held: false }.into(),
+                    ),
+                );
+            }
+            Move::Cancel(job, index) => {
+                self.ask(u8::MAX, JobRequest::Cancel(vec![Target { job: JobId(job), index }]))
+            }
+            Move::Commit => self.commit(),
+            Move::CarryDown => match self.down.pop_front() {
+                Some(ToHost::Admitted { incarnation, .. }) => {
+                    self.admitted = Some((incarnation, 0));
+                    self.custody.on_message(ToKeeper::Census, self.clock);
+                }
+                Some(ToHost::Orders(orders)) => self.custody.on_message(ToKeeper::Orders(orders), self.clock),
+                None => {}
+            },
+            Move::CarryUp => {
+                self.up.pop_front().into_iter().for_each(|message| self.host.on_message(message, self.clock))
+            }
+            Move::Exit(which, code) if !self.running.is_empty() => {
+                let unit = self.running.swap_remove(which % self.running.len());
+                self.exits.insert(unit.attempt.task, Exit::Code(code));
+                self.custody.on_gone(unit, Ok(Exit::Code(code)), self.clock);
+            }
+            Move::Exit(..) => {}
+            Move::BreakLink => {
+                (self.down, self.admitted) = (VecDeque::new(), None);
+                self.up = record().profile.map(FromHost::CallIn).into_iter().collect();
+                self.host.on_link_lost();
+            }
+            Move::RestartManager => {
+                (self.queue, self.host) = (
+                    Queue::recover(&mut self.disk.recover()),
+                    ExecHost::new(record(), Duration::MAX, self.clock),
+                );
+                self.commit();
+                self.make(Move::BreakLink);
+            }
+            Move::ReplaceKeeper => {
+                (self.keepers, self.running) = (self.keepers + 1, Vec::new());
+                self.custody = Custody::new(KeeperId(0, self.keepers), Tracking::Cgroup);
+                self.custody.on_message(ToKeeper::Census, self.clock);
+            }
+        }
+        self.pass_effects_on();
+    }
+
+    fn commit(&mut self) {
+        let (Batch { changes, effects }, mut assignments) = (self.queue.take_batch(NOW), Vec::new());
+        changes.into_iter().for_each(|change| self.disk.apply(change));
+        for effect in effects {
+            match effect {
+                Effect::Answer(ticket, Ok(Reply::Submitted(id))) => {
+                    assert!(self.disk.jobs.contains_key(&id), "an id was given before its job was stored");
+                    assert_eq!(
+                        *self.ids.entry(ticket.request.session).or_insert(id),
+                        id,
+                        "a retry made a second job"
+                    );
+                }
+                Effect::Assign(_, assignment) => assignments.push(assignment),
+                _ => {}
+            }
+        }
+        self.host.on_assignments(assignments);
+    }
+
+    fn pass_effects_on(&mut self) {
+        for effect in std::mem::take(&mut self.host.effects) {
+            match effect {
+                host::Effect::Send(message) => self.down.push_back(message),
+                host::Effect::Event(event) => self.queue.on_host(&record().name, event, NOW),
+                host::Effect::Store(_) | host::Effect::Report(_) => {}
+            }
+        }
+        for effect in self.custody.take_effects() {
+            match (effect, &mut self.admitted) {
+                (custody::Effect::Spawn { unit, definition, .. }, _) => {
+                    self.start(unit, &definition.record.spec)
+                }
+                (custody::Effect::Tell(FromKeeper::Jobs(report)), Some((incarnation, sequence))) => {
+                    *sequence += 1;
+                    let list = ReportList {
+                        incarnation: *incarnation,
+                        sequence: *sequence,
+                        parts: vec![Part::Jobs(report)],
+                    };
+                    self.up.push_back(FromHost::Reports(list));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn start(&mut self, unit: Unit, spec: &JobSpec) {
+        let task = unit.attempt.task;
+        let starts = self.starts.entry(task).or_default();
+        *starts += 1;
+        assert!(*starts == 1 || spec.rerun && *starts <= unit.attempt.number, "{task:?} ran twice");
+        assert!(self.running.iter().all(|other| other.attempt.task != task), "two attempts at once");
+        assert!(
+            spec.after
+                .iter()
+                .all(|id| self.disk.jobs[id].1.ended.is_some() && self.disk.jobs[id].1.unsuccessful == 0)
+        );
+        self.running.push(unit);
+        assert!(self.running.len() <= SLOTS as usize);
+        assert!(self.running.iter().filter(|other| other.attempt.task.job == task.job).count() <= 2);
+    }
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    let submit = (0u8..12, 1u32..5, prop::option::weighted(0.3, 1u64..6), any::<bool>());
+    let one = prop_oneof![
+        3 => submit.prop_map(|(key, tasks, after, rerun)| Move::Submit { key, tasks, after, rerun }),
+        1 => (1u64..8, prop::option::of(0u32..4)).prop_map(|(job, index)| Move::Cancel(job, index)),
+        8 => Just(Move::Commit),
+        10 => Just(Move::CarryDown),
+        10 => Just(Move::CarryUp),
+        4 => (any::<usize>(), prop_oneof![4 => Just(0), 1 => Just(3)]).prop_map(|(which, code)| Move::Exit(which, code)),
+        1 => prop_oneof![Just(Move::BreakLink), Just(Move::RestartManager), Just(Move::ReplaceKeeper)],
+    ];
+    prop::collection::vec(one, 0..300)
+}
+
+proptest! {
+    #[test]
+    fn every_task_ends_once_with_its_own_status(moves in moves()) {
+        let mut world = World::new();
+        let calm = [Move::Commit, Move::CarryDown, Move::Exit(0, 0), Move::CarryUp].into_iter().cycle().take(1000);
+        moves.into_iter().chain(calm).for_each(|next| world.make(next));
+
+        prop_assert!(world.queue.jobs.is_empty() && world.custody.is_empty() && world.host.view().used_slots == 0);
+        for (job, standing) in world.disk.jobs.values() {
+            prop_assert!(standing.ended.is_some());
+            prop_assert_eq!(standing.succeeded + standing.unsuccessful, job.record.spec.array.as_ref().unwrap().indexes.len());
+        }
+        for (task, record) in &world.disk.tasks {
+            let outcome = record.outcome.as_ref().unwrap();
+            prop_assert!(outcome.cause.is_some() || outcome.exit == Some(world.exits[task]));
+            prop_assert!(outcome.state() != State::Lost || world.keepers > 0, "lost without cause");
+        }
+    }
+}
