@@ -11,7 +11,7 @@ const MAGIC: [u8; 4] = *b"FAIR";
 pub const PREAMBLE_LEN: usize = 8;
 
 /// The most that one frame carries. A control message waits behind at most one such chunk.
-pub const MAX_CHUNK: usize = 256 << 10;
+pub const MAX_CHUNK: usize = 1 << 20;
 /// The largest encoded message.
 pub const MAX_HEAD: usize = 32 << 20;
 /// The largest payload beside a message.

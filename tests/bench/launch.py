@@ -26,7 +26,7 @@ def launch():
             ("`-N 4 -n 8 true`", 30, {}, [*WIDE, "true"], "srun", ["srun", *WIDE, "true"]),
             ("Open MPI, 4 hosts", 9, OVER_TCP, WIDE + open_mpi, "srun", ["srun", "--mpi=pmix", *WIDE, *open_mpi]),
             ("Open MPI, 1 host", 15, OPEN_MPI, ["-N", "1", "-n", "8", *open_mpi], "mpirun", mpirun + open_mpi),
-            ("MPICH, 4 hosts", 15, {}, WIDE + mpich, "Hydra", hydra + mpich),
+            ("MPICH, 4 hosts", 25, {}, WIDE + mpich, "Hydra", hydra + mpich),
         ]:
             fast, slow = interleave(
                 rounds,

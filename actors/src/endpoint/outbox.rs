@@ -1,7 +1,8 @@
 //! The sending half of a link.
 
 use std::io::{self, IoSlice, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -46,7 +47,13 @@ pub enum Sent {
 /// A handle on a link's send queue. It shares the queue with the endpoint, so neither sending nor
 /// destroying waits for a mailbox. Whatever is queued before the endpoint next runs goes in one write.
 #[derive(Clone)]
-pub struct Outbox(Arc<Mutex<State>>);
+pub struct Outbox(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    /// There is nothing to write. It changes only under the lock, and spares a spinning rank from taking it.
+    is_idle: AtomicBool,
+}
 
 struct State {
     queues: [Queue; 2],
@@ -66,7 +73,7 @@ struct State {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(State {
+        let state = State {
             queues: Default::default(),
             credit: [WINDOW; 2],
             prefix: frame::preamble().to_vec(),
@@ -76,17 +83,25 @@ impl Default for Outbox {
             written: Vec::new(),
             failure: None,
             pump: None,
-        })))
+        };
+        Self(Arc::new(Shared { state: Mutex::new(state), is_idle: false.into() }))
     }
 }
 
 impl Outbox {
+    #[inline(always)]
+    fn change(&self) -> MutexGuard<'_, State> {
+        let state = lock(&self.0.state);
+        self.0.is_idle.store(false, Relaxed);
+        state
+    }
+
     /// Queues a typed message. If the link is down the message is lost, and its owner hears of that.
     pub fn post<M: Serialize + Routed>(&self, message: &M, payload: &[Bytes], done: Option<Completion>) {
         let head = codec::encode(message);
         let (lane, account) = (message.lane(), message.account());
         let outgoing = Outgoing { lane, handler: HandlerId::TYPED, account, head: [&head, &[]], payload };
-        let mut state = lock(&self.0);
+        let mut state = self.change();
         let queued = if state.queues[lane as usize].len() > OVERFLOW[lane as usize] {
             Err(LinkError::Overflow)
         } else {
@@ -111,7 +126,7 @@ impl Outbox {
         backlog: usize,
         done: Option<&Completion>,
     ) -> Result<Sent, LinkError> {
-        let mut state = lock(&self.0);
+        let mut state = self.change();
         if state.queues[message.lane as usize].len() >= backlog {
             return Ok(Sent::NoResource);
         }
@@ -124,7 +139,7 @@ impl Outbox {
 
     /// Holds `done` until all that is queued now has left this side.
     pub fn flush(&self, done: Completion) {
-        let mut state = lock(&self.0);
+        let mut state = self.change();
         if let Some(error) = state.failure.clone() {
             drop(state);
             return done.fail(&error);
@@ -141,7 +156,7 @@ impl Outbox {
     }
 
     pub(super) fn fail(&self, error: LinkError) {
-        let mut state = lock(&self.0);
+        let mut state = self.change();
         let error = state.failure.get_or_insert(error).clone();
         let (queues, pump) = (std::mem::take(&mut state.queues), state.pump.take());
         let written = std::mem::take(&mut state.written);
@@ -154,34 +169,36 @@ impl Outbox {
     /// Whether all that was sent has left.
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        let state = lock(&self.0);
-        state.failure.is_none() && !state.is_buffered && state.queues.iter().all(|queue| queue.len() == 0)
+        self.0.is_idle.load(Relaxed) || lock(&self.0.state).is_flushed()
     }
 
     /// The bytes that wait to be written.
     pub fn backlog(&self) -> usize {
-        lock(&self.0).queues.iter().map(Queue::len).sum()
+        self.change().queues.iter().map(Queue::len).sum()
     }
 
     /// Has the next send wake `pump`.
     pub(super) fn wake_on_send(&self, pump: &Waker) {
-        lock(&self.0).pump = Some(pump.clone());
+        self.change().pump = Some(pump.clone());
     }
 
     pub(super) fn add_credit(&self, lane: Lane, bytes: usize) -> Result<(), FrameError> {
-        let credit = &mut lock(&self.0).credit[lane as usize];
+        let credit = &mut self.change().credit[lane as usize];
         *credit += bytes;
         if *credit <= WINDOW { Ok(()) } else { Err(FrameError::Credit) }
     }
 
     pub(super) fn send_frame(&self, frame: FrameHeader) {
-        lock(&self.0).deferred.extend(frame.to_bytes());
+        self.change().deferred.extend(frame.to_bytes());
     }
 
     /// Writes all that credit allows. Returns the bytes written, and whether `sink` took them all.
     #[inline]
     pub fn write_to(&self, sink: &mut (impl Write + ?Sized)) -> Result<(usize, bool), LinkError> {
-        let mut state = lock(&self.0);
+        if self.0.is_idle.load(Relaxed) {
+            return Ok((0, true));
+        }
+        let mut state = self.change();
         if let Some(error) = &state.failure {
             return Err(error.clone());
         }
@@ -203,11 +220,17 @@ impl Outbox {
             state.is_buffered = false;
             state.written.clear();
         }
+        self.0.is_idle.store(state.is_flushed(), Relaxed);
         Ok((total, true))
     }
 }
 
 impl State {
+    #[inline]
+    fn is_flushed(&self) -> bool {
+        self.failure.is_none() && !self.is_buffered && self.queues.iter().all(|queue| queue.len() == 0)
+    }
+
     /// Says whether it kept a reference to any of the payload.
     #[inline(always)]
     fn push(&mut self, message: Outgoing<'_>) -> Result<bool, LinkError> {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::Result;
 use fairing_actors::endpoint::Transport;
 use fairing_messages::HostName;
-use fairing_messages::frame::MAX_CHUNK;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
@@ -30,6 +29,8 @@ use crate::identity::{Identity, digest, server_name};
 const SILENCE: Duration = Duration::from_secs(20);
 /// rustls alone would read 4 KiB at a time.
 const READ_AHEAD: usize = 32 << 10;
+/// Encrypted at a time, and still in the cache when it is written.
+const WRITE_BEHIND: usize = 128 << 10;
 
 pub type Stream = TlsStream<TcpStream>;
 
@@ -193,7 +194,7 @@ impl Encrypted {
 
     fn from_parts((stream, connection): (TcpStream, impl Into<rustls::Connection>)) -> io::Result<Self> {
         let mut connection = connection.into();
-        connection.set_buffer_limit(Some(2 * MAX_CHUNK));
+        connection.set_buffer_limit(Some(WRITE_BEHIND));
         Ok(Self {
             connection,
             socket: BufReader::with_capacity(READ_AHEAD, Socket::new(stream.into_std()?)?),
