@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use crate::wording;
 
+const LONG_LIST: usize = 32;
+
 /// Its fields are those of `fairing jobs --json`.
 #[derive(Serialize)]
 pub struct Row<'a> {
@@ -138,10 +140,18 @@ impl<'a> Row<'a> {
         Self { tasks: self.listing.record.spec.array.as_ref().map(|_| indexes.clone()), ..self }
     }
 
-    /// As in `12`, `12.3` or `12.[4-9]`.
+    /// As in `12`, `12.3` or `12.[4-9]`. A long list loses its middle.
     pub fn label(&self) -> String {
         match &self.tasks {
-            Some(tasks) => format!("{}.[{tasks}]", self.id),
+            Some(tasks) => {
+                let text = tasks.to_string();
+                match text.split(',').collect::<Vec<_>>()[..] {
+                    [first, second, _, _, .., last] if text.len() > LONG_LIST => {
+                        format!("{}.[{first},{second},...,{last}]", self.id)
+                    }
+                    _ => format!("{}.[{text}]", self.id),
+                }
+            }
             None => wording::target(Target { job: self.id, index: self.task }),
         }
     }

@@ -1,4 +1,5 @@
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -28,7 +29,7 @@ pub enum BadIndexSet {
     Syntax(String),
     #[error("the range {0} runs backwards")]
     Backwards(String),
-    #[error("ranges that overlap may hold {MAX_EXPANDED} indexes in all")]
+    #[error("ranges that interleave may hold {MAX_EXPANDED} indexes in all")]
     TooManyToMerge,
 }
 
@@ -41,6 +42,19 @@ impl Span {
 
     fn iter(self) -> impl Iterator<Item = u32> {
         (self.first..=self.last).step_by(self.stride as usize)
+    }
+
+    /// The members above `index`, which is not below the first.
+    fn above(self, index: u32) -> Option<Self> {
+        (index < self.last).then(|| Self { first: self.member_up_to(index) + self.stride, ..self })
+    }
+
+    fn member_up_to(self, index: u32) -> u32 {
+        index - (index - self.first) % self.stride
+    }
+
+    fn has_no_gaps(self) -> bool {
+        self.stride == 1 || self.first == self.last
     }
 
     fn parse(text: &str) -> Result<Self, BadIndexSet> {
@@ -101,6 +115,37 @@ impl IndexSet {
     }
 }
 
+/// Cuts spans only where they reach into each other, so a long range with a few extras stays short.
+fn merge(spans: Vec<Span>) -> Result<IndexSet, BadIndexSet> {
+    let mut waiting: BinaryHeap<_> = spans.into_iter().map(Reverse).collect();
+    let mut spans = VecDeque::<Span>::new();
+    // Each round deals with at least one index.
+    for _ in 0..=MAX_EXPANDED {
+        let Some(Reverse(mut span)) = waiting.pop() else { return Ok(IndexSet { spans }) };
+        match waiting.peek().map(|next| next.0).filter(|next| next.first <= span.last) {
+            Some(next) if next.first == span.first => {
+                waiting.pop();
+                let (fine, coarse) = if span.stride <= next.stride { (span, next) } else { (next, span) };
+                let covered = if coarse.stride.is_multiple_of(fine.stride) { fine.last } else { fine.first };
+                waiting.extend(coarse.above(covered).into_iter().chain([fine]).map(Reverse));
+                continue;
+            }
+            Some(next) => {
+                waiting.extend(span.above(next.first - 1).map(Reverse));
+                span.last = span.member_up_to(next.first - 1);
+            }
+            None => {}
+        }
+        match spans.back_mut() {
+            Some(before) if before.has_no_gaps() && span.has_no_gaps() && before.last + 1 == span.first => {
+                (before.last, before.stride) = (span.last, 1)
+            }
+            _ => spans.push_back(span),
+        }
+    }
+    Err(BadIndexSet::TooManyToMerge)
+}
+
 impl From<Range<u32>> for IndexSet {
     fn from(range: Range<u32>) -> Self {
         let span = (!range.is_empty()).then(|| Span { first: range.start, last: range.end - 1, stride: 1 });
@@ -127,13 +172,7 @@ impl FromStr for IndexSet {
         }
         let mut spans = text.split(',').map(Span::parse).collect::<Result<Vec<_>, _>>()?;
         spans.sort_unstable();
-        if are_in_order(&spans) {
-            Ok(Self { spans: spans.into() })
-        } else if spans.iter().map(|span| span.len()).sum::<u64>() <= MAX_EXPANDED {
-            Ok(spans.into_iter().flat_map(Span::iter).collect())
-        } else {
-            Err(BadIndexSet::TooManyToMerge)
-        }
+        if are_in_order(&spans) { Ok(Self { spans: spans.into() }) } else { merge(spans) }
     }
 }
 
@@ -199,14 +238,21 @@ mod tests {
 
     #[test]
     fn text_is_normalised() {
-        for (text, normal) in [("7, 1-3", "1-3,7"), ("1-10:4", "1-9:4"), ("1-5,3-8", "1-8"), ("4-4:9", "4")] {
+        for (text, normal) in [
+            ("7, 1-3", "1-3,7"),
+            ("1-10:4", "1-9:4"),
+            ("1-5,3-8", "1-8"),
+            ("4-4:9", "4"),
+            ("1-399999:2,100", "1-99:2,100,101-399999:2"),
+            ("0-4294967295,7", "0-4294967295"),
+        ] {
             assert_eq!(text.parse::<IndexSet>().unwrap().to_string(), normal);
         }
     }
 
     #[test]
     fn nonsense_is_refused() {
-        for text in ["a", "1-", "-1", "1,,2", "1-5:0", "5-1", "4294967296", "0-4294967295,7"] {
+        for text in ["a", "1-", "-1", "1,,2", "1-5:0", "5-1", "4294967296", "0-9999999:2,1-9999999:4"] {
             assert!(text.parse::<IndexSet>().is_err(), "{text}");
         }
     }
