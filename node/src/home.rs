@@ -40,7 +40,17 @@ impl Home {
     pub fn for_client() -> Option<Self> {
         let mut usual = Self::personal().into_iter().chain([Self::new(SYSTEM_WIDE)]);
         let unreadable = |home: &Self| home.0.exists() && fs::read_dir(&home.0).is_err();
-        Self::named().or_else(|| usual.find(|home| home.private().exists() || unreadable(home)))
+        Self::named().or_else(|| usual.find(|home| home.is_set_up() || unreadable(home)))
+    }
+
+    /// A first start that failed leaves a folder too, but neither of these.
+    fn is_set_up(&self) -> bool {
+        self.nameplate().exists() || self.socket().exists()
+    }
+
+    /// The host's name. It shows users who cannot look into `private` that the agent has an identity.
+    pub(crate) fn nameplate(&self) -> PathBuf {
+        self.0.join("name")
     }
 
     pub fn path(&self) -> &Path {

@@ -30,6 +30,8 @@ pub struct Identity {
     pub manager_addresses: Vec<SocketAddr>,
     /// Where the manager listened last, since that is where its hosts will look for it.
     pub listen: Option<SocketAddr>,
+    /// As last given, so that a login host stays one.
+    pub slots: Option<u32>,
 }
 
 impl Identity {
@@ -44,6 +46,7 @@ impl Identity {
             manager: name.clone(),
             manager_addresses: Vec::new(),
             listen: None,
+            slots: None,
             name,
         };
         identity.certificate = identity.certify(&identity.name, key.der_bytes())?;

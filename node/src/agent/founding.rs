@@ -53,10 +53,16 @@ pub(super) async fn establish(node: &Node) -> Result<(Identity, TcpListener)> {
         Some(token) => identity.manager_addresses = token.addresses,
         None => {}
     }
+    identity.slots = node.config.slots.or(identity.slots);
     if known.is_none_or(|known| {
-        (known.listen, known.manager_addresses) != (identity.listen, identity.manager_addresses.clone())
+        (known.listen, known.slots, &known.manager_addresses)
+            != (identity.listen, identity.slots, &identity.manager_addresses)
     }) {
         identity.save(home)?;
+    }
+    if !home.nameplate().exists() {
+        std::fs::write(home.nameplate(), format!("{}\n", identity.name))
+            .with_context(|| format!("cannot write in {folder}"))?;
     }
     Ok((identity, listener))
 }
@@ -113,6 +119,7 @@ async fn join(home: &Home, name: HostName, token: &Token) -> Result<Identity> {
                     manager,
                     manager_addresses,
                     listen: None,
+                    slots: None,
                 });
             }
             Ok((Welcome::Refused(refusal), _)) => bail!("cannot join: {refusal}"),

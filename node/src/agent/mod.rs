@@ -90,7 +90,7 @@ impl Node {
         let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
         let only_user = (!geteuid().is_root()).then(|| geteuid().as_raw());
         let capacity = Capacity {
-            slots: config.slots.unwrap_or_else(sensors::processors),
+            slots: identity.slots.unwrap_or_else(sensors::processors),
             memory: config.memory.unwrap_or_else(sensors::memory),
             gpus: config.gpus,
             only_user,

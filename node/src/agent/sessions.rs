@@ -1,10 +1,11 @@
 //! The agent's Unix socket. Whoever connects is who the kernel says they are.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use fairing_actors::endpoint::{Delivery, Endpoint, LinkError, Outbox, Recipients, TypedInbox};
 use fairing_actors::exec::{DeskMessage, RelayMessage};
 use fairing_messages::HostName;
@@ -12,12 +13,16 @@ use fairing_messages::job::User;
 use fairing_messages::local::{FromAgent, ToAgent};
 use fairing_messages::peer::{RequestId, SessionId};
 use tokio::net::{UnixListener, UnixStream};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::router::Router;
 use crate::link::Socket;
 
 const MAX_SESSIONS_PER_USER: usize = 4096;
+/// Refused clients try again, and must not be able to fill the log.
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+thread_local!(static LAST_WARNING: Cell<Option<Instant>> = const { Cell::new(None) });
 
 /// Each user's name. Their open sessions share it, and so count themselves.
 type Names = Rc<RefCell<HashMap<u32, Rc<String>>>>;
@@ -51,7 +56,15 @@ async fn open(
             None => names.borrow_mut().entry(uid).or_insert(Rc::new(uid.to_string())).clone(),
         },
     };
-    ensure!(Rc::strong_count(&name) <= MAX_SESSIONS_PER_USER + 1, "user {uid} has too many connections");
+    if Rc::strong_count(&name) > MAX_SESSIONS_PER_USER + 1 {
+        if LAST_WARNING.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            LAST_WARNING.set(Some(Instant::now()));
+            warn!(
+                "refusing clients of user {name}, who has reached the limit of {MAX_SESSIONS_PER_USER} connections"
+            );
+        }
+        bail!("user {uid} has too many connections");
+    }
 
     let (socket, outbox) = (Socket::new(stream.into_std()?)?, Outbox::default());
     outbox.post(&FromAgent::Hello(host), &[], None);

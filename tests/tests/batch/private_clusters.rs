@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fairing_tests::harness::{Sandbox, Signal, wait_until};
+use fairing_tests::harness::{Command, Sandbox, Signal, User, wait_until};
 
 fn is_clean(sandbox: &Sandbox) -> bool {
     sandbox.processes().is_empty() && sandbox.root().join("tmp").read_dir().unwrap().next().is_none()
@@ -35,4 +35,15 @@ fn a_killed_local_takes_its_cluster_along() {
     local.await_lines("up", 2);
     local.signal(Signal::SIGKILL);
     wait_until("everything to be gone", || is_clean(&sandbox));
+}
+
+#[test]
+fn a_failed_first_join_sets_nothing_up() {
+    let sandbox = Sandbox::default();
+    // Root has no folder of its own, and would use the machine's.
+    let user = User::from_name("nobody").unwrap().filter(|_| nix::unistd::geteuid().is_root());
+    let fairing = |words| user.iter().fold(sandbox.fairing(words), Command::user);
+    fairing("agent --metrics 127.0.0.1:0 --listen 127.0.0.1:0 --join nonesuch").run().fails();
+    assert!(sandbox.path(".local/state/fairing/private").exists());
+    fairing("jobs").run().complains("no cluster is set up here");
 }
