@@ -74,6 +74,8 @@ pub struct Program {
     pub environment: Environment,
     pub directory: OsText,
     pub umask: u32,
+    /// The soft limit on open files.
+    pub open_files: Option<u64>,
 }
 
 /// How a process ended.
@@ -114,6 +116,8 @@ pub enum LaunchStage {
     Directory,
     Output,
     Execute,
+    /// The program is there, and what it names to run it is not.
+    Interpreter,
 }
 
 impl LaunchError {
@@ -121,7 +125,7 @@ impl LaunchError {
     pub fn exit(&self) -> Exit {
         const ENOENT: i32 = 2;
         Exit::Code(match (self.stage, self.errno) {
-            (LaunchStage::Execute, ENOENT) => 127,
+            (LaunchStage::Execute | LaunchStage::Interpreter, ENOENT) => 127,
             (LaunchStage::Execute, _) => 126,
             _ => 1,
         })

@@ -10,6 +10,7 @@ use fairing_messages::keeper::Site;
 use fairing_messages::{Environment, JobId, OsText, TaskId};
 
 use crate::home;
+use crate::sys::open_files;
 use crate::sys::spawn::c_string;
 
 pub(crate) const JOB_ID: &str = "FAIRING_JOB_ID";
@@ -24,7 +25,7 @@ pub(crate) const STEP_SOCKET: &str = "FAIRING_STEP_SOCKET";
 /// The names of the variables that Fairing added, so that they need not reach the next job.
 const ADDED: &str = "FAIRING_ADDED";
 
-/// This process's folder, umask and environment, less what a parent job added to it.
+/// This process's folder, umask, limit on open files and environment, less what a parent job added to it.
 pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result<Program> {
     let added = std::env::var(ADDED).unwrap_or_default();
     let is_inherited = |name: &OsStr| {
@@ -40,7 +41,14 @@ pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
     let directory = std::env::current_dir().context("cannot tell the current folder")?.into();
-    Ok(Program { script, arguments, environment, directory, umask: umask.bits() })
+    Ok(Program {
+        script,
+        arguments,
+        environment,
+        directory,
+        umask: umask.bits(),
+        open_files: open_files::soft_limit(),
+    })
 }
 
 /// The task that this process is part of.

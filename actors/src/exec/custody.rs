@@ -55,17 +55,20 @@ pub struct Custody {
     identity: (KeeperId, Tracking),
     definitions: HashMap<JobId, Arc<Definition>>,
     seats: BTreeMap<AttemptId, Seat>,
+    /// Seats that ended under an earlier keeper of the same id.
+    inherited: BTreeMap<AttemptId, Outcome>,
     news: JobsReport,
     effects: Vec<Effect>,
 }
 
 impl Custody {
-    pub fn new(id: KeeperId, tracking: Tracking) -> Self {
+    pub fn new(id: KeeperId, tracking: Tracking, inherited: Vec<(AttemptId, Outcome)>) -> Self {
         let (definitions, seats) = (HashMap::new(), BTreeMap::new());
         Self {
             identity: (id, tracking),
             definitions,
             seats,
+            inherited: inherited.into_iter().collect(),
             news: JobsReport::default(),
             effects: Vec::new(),
         }
@@ -90,9 +93,12 @@ impl Custody {
             }
             Order::Launch(launch) => self.launch(launch, now),
             Order::Stop(attempt) if self.seats.contains_key(attempt) => self.stop(*attempt, None, now),
-            // Its launch never arrived.
-            Order::Stop(attempt) => self.news.ended.push((*attempt, Outcome::default())),
+            // Unless it was inherited, its launch never arrived.
+            Order::Stop(attempt) => {
+                self.news.ended.push((*attempt, self.inherited.get(attempt).cloned().unwrap_or_default()))
+            }
             Order::Stored(attempt) => {
+                self.inherited.remove(attempt);
                 if self.seats.get(attempt).is_some_and(Seat::has_ended) {
                     self.seats.remove(attempt);
                 }
@@ -102,7 +108,9 @@ impl Custody {
 
     fn launch(&mut self, launch: &Launch, now: Instant) {
         let &Launch { attempt, keeper, first, ref gpus } = launch;
-        let is_new = keeper == self.identity.0 && !self.seats.contains_key(&attempt);
+        let is_new = keeper == self.identity.0
+            && !self.seats.contains_key(&attempt)
+            && !self.inherited.contains_key(&attempt);
         let Some(definition) = self.definitions.get(&attempt.task.job).filter(|_| is_new) else { return };
         let timer =
             definition.record.spec.resources.time.filter(|_| first).and_then(|limit| now.checked_add(limit));
@@ -137,6 +145,7 @@ impl Custody {
     fn take_census(&mut self) {
         self.forget_definitions();
         self.news = JobsReport { complete: Some(self.identity), ..JobsReport::default() };
+        self.news.ended.extend(self.inherited.clone());
         for (&attempt, seat) in &self.seats {
             match &seat.outcome {
                 Some(outcome) if seat.has_ended() => self.news.ended.push((attempt, outcome.clone())),
@@ -207,9 +216,14 @@ impl Custody {
         self.seats.values().filter_map(|seat| seat.timer).min()
     }
 
-    /// A keeper that holds nothing can be replaced by another of the same id.
     pub fn is_empty(&self) -> bool {
-        self.seats.is_empty()
+        self.seats.is_empty() && self.inherited.is_empty()
+    }
+
+    /// What a successor of the same id must inherit. After [`Self::shut_down`], every seat is in it.
+    pub fn outcomes(&self) -> Vec<(AttemptId, Outcome)> {
+        let own = self.seats.iter().filter_map(|(&attempt, seat)| Some((attempt, seat.outcome.clone()?)));
+        own.chain(self.inherited.clone()).collect()
     }
 
     /// All the news since the last call go in one report.

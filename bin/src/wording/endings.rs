@@ -115,6 +115,9 @@ fn launch(LaunchError { stage, subject, errno }: &LaunchError) -> String {
         LaunchStage::Execute if errno == Errno::ENOEXEC => {
             format!("cannot run {subject}: it is not a program, and has no #! line")
         }
+        LaunchStage::Interpreter => {
+            format!("cannot run {subject}: the interpreter that it names does not exist; check its #! line")
+        }
         LaunchStage::Execute => format!("cannot run {subject}: {cause}"),
     }
 }

@@ -64,7 +64,7 @@ impl Node {
     pub fn run(self) -> Result<()> {
         self.config.check()?;
         let _lock = self.home.claim()?;
-        sys::raise_open_file_limit();
+        sys::open_files::raise();
         let system = System::new();
         system.block_on(self.start())?;
         let status = system.run_with_code()?;

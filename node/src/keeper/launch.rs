@@ -18,13 +18,16 @@ use tempfile::TempPath;
 use crate::home::Home;
 use crate::job_environment::{Added, Inherited, output_path};
 use crate::step_server;
+use crate::sys::open_files;
 use crate::sys::spawn::{Credentials, Invocation, OutputFile, Progress, Spawn, c_string};
 
 pub fn unprepared(subject: &str, error: &io::Error) -> LaunchError {
+    // tempfile adds the path to an error, and then only the text still has the number.
+    let in_text = || error.to_string().split_once("(os error ")?.1.split_once(')')?.0.parse().ok();
     LaunchError {
         stage: LaunchStage::Prepare,
         subject: subject.into(),
-        errno: error.raw_os_error().unwrap_or(libc::EIO),
+        errno: error.raw_os_error().or_else(in_text).unwrap_or(libc::EIO),
     }
 }
 
@@ -35,10 +38,10 @@ pub struct Surroundings {
     pub null: File,
 }
 
-/// What the tasks of one job share. It is worked out by the first of them.
+/// What the tasks of one job share. It is worked out by the first of them that can.
 pub struct Template {
     pub definition: Arc<Definition>,
-    prepared: OnceLock<Result<Prepared, LaunchError>>,
+    prepared: OnceLock<Prepared>,
 }
 
 struct Prepared {
@@ -62,6 +65,14 @@ pub struct Launch {
 impl Template {
     pub fn new(definition: Arc<Definition>) -> Arc<Self> {
         Arc::new(Self { definition, prepared: OnceLock::new() })
+    }
+
+    /// A failure is not kept, since its cause may have passed by the next task.
+    fn prepared(&self, program: &Program, home: &Home) -> Result<&Prepared, LaunchError> {
+        match self.prepared.get() {
+            Some(prepared) => Ok(prepared),
+            None => self.prepare(program, home).map(|fresh| self.prepared.get_or_init(|| fresh)),
+        }
     }
 
     fn prepare(&self, program: &Program, home: &Home) -> Result<Prepared, LaunchError> {
@@ -120,11 +131,9 @@ fn credentials(owner: &User) -> Result<Option<Credentials>, LaunchError> {
     let account = account.filter(|account| account.name == owner.name).ok_or(refused(libc::ENOENT))?;
     let groups = nix::unistd::getgrouplist(&c_string(account.name.as_bytes()), account.gid)
         .map_err(|errno| refused(errno as i32))?;
-    Ok(Some(Credentials {
-        uid: owner.uid,
-        gid: owner.gid,
-        groups: groups.into_iter().map(Into::into).collect(),
-    }))
+    // The gid is only the word of the submitting host, whose root can claim any.
+    let gid = if groups.contains(&owner.gid.into()) { owner.gid } else { account.gid.as_raw() };
+    Ok(Some(Credentials { uid: owner.uid, gid, groups: groups.into_iter().map(Into::into).collect() }))
 }
 
 impl Launch {
@@ -153,10 +162,8 @@ impl Launch {
         added: &Added,
         progress: &Progress,
     ) -> Result<(), LaunchError> {
-        let prepared =
-            self.template.prepared.get_or_init(|| self.template.prepare(program, &self.surroundings.home));
-        let (prepared, spec) =
-            (prepared.as_ref().map_err(Clone::clone)?, &self.template.definition.record.spec);
+        let prepared = self.template.prepared(program, &self.surroundings.home)?;
+        let spec = &self.template.definition.record.spec;
         // A file that holds the output of other tasks, or of an earlier attempt, is added to.
         let open = |pattern| {
             let (path, per_task) = output_path(pattern, self.attempt.task);
@@ -177,6 +184,7 @@ impl Launch {
             credentials: prepared.credentials.as_ref(),
             directory: Some(&prepared.directory),
             umask: program.umask,
+            open_files: open_files::change_to(program.open_files),
             terminal: false,
             subreaper: self.cgroup.is_none(),
         };
@@ -210,12 +218,13 @@ impl Launch {
             credentials: credentials.as_ref(),
             directory: None,
             umask: 0o077,
+            open_files: None,
             terminal: false,
             subreaper: true,
         };
         // Whatever goes wrong here, the user's program has had no part in it.
         spawn.start(progress).map_err(|error| match error.stage {
-            LaunchStage::Execute => {
+            LaunchStage::Execute | LaunchStage::Interpreter => {
                 LaunchError { stage: LaunchStage::Prepare, subject: "the step server".into(), ..error }
             }
             _ => error,

@@ -1,4 +1,4 @@
-//! What one keeper leaves for the next: its id if it held nothing, and else what is to be cleared away.
+//! What one keeper leaves for the next: its id and the ends that it still held, or else what is to be cleared away.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fairing_messages::KeeperId;
+use fairing_messages::job::Outcome;
+use fairing_messages::{AttemptId, KeeperId};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup;
+use super::leaders::{Leaders, other_processes};
 use crate::home::{self, Home};
 use crate::job_environment::JOB_ID;
 
@@ -23,8 +25,12 @@ pub struct Legacy {
     /// Begins the names of its cgroup and of its folders in shared memory.
     pub prefix: String,
     pub cgroup: Option<PathBuf>,
-    /// It ended holding nothing. So a launch that was meant for it can go to its successor.
-    pub is_replaceable: bool,
+    /// It ended in order, so `ended` is all that it held, and any other launch that was meant for it can
+    /// go to its successor.
+    is_replaceable: bool,
+    /// Attempts whose end the manager may not have stored.
+    #[serde(default)]
+    pub ended: Vec<(AttemptId, Outcome)>,
     is_clean: bool,
 }
 
@@ -33,28 +39,35 @@ fn path(home: &Home) -> PathBuf {
 }
 
 impl Legacy {
-    /// Clears away what the last keeper left, and returns its id if that can be used again.
-    pub fn inherit(home: &Home) -> Option<KeeperId> {
+    /// Clears away what the last keeper left, and returns its legacy if its id can be used again.
+    pub fn inherit(home: &Home) -> Option<Self> {
         let last: Self = serde_json::from_slice(&fs::read(path(home)).ok()?).ok()?;
         if !last.is_clean {
             last.clear(home, true);
         }
-        last.is_replaceable.then_some(last.id)
+        last.is_replaceable.then_some(last)
     }
 
     pub fn begin(home: &Home) -> Result<Self> {
         let word = || u32::from_le_bytes(crate::random());
-        let (id, prefix) =
-            (Self::inherit(home).unwrap_or(KeeperId(word(), word())), format!("fairing-{:08x}", word()));
-        let legacy =
-            Self { id, cgroup: cgroup::locate(&prefix), prefix, is_replaceable: false, is_clean: false };
+        let (id, ended) =
+            Self::inherit(home).map_or((KeeperId(word(), word()), Vec::new()), |last| (last.id, last.ended));
+        let prefix = format!("fairing-{:08x}", word());
+        let legacy = Self {
+            id,
+            cgroup: cgroup::locate(&prefix),
+            prefix,
+            is_replaceable: false,
+            ended,
+            is_clean: false,
+        };
         legacy.save(home)?;
         Ok(legacy)
     }
 
-    pub fn end(mut self, home: &Home, is_clean: bool) -> Result<()> {
+    pub fn end(mut self, home: &Home, ended: Vec<(AttemptId, Outcome)>, is_clean: bool) -> Result<()> {
         self.clear(home, !is_clean);
-        self.is_clean = is_clean;
+        (self.is_replaceable, self.ended, self.is_clean) = (true, ended, is_clean);
         self.save(home)
     }
 
@@ -64,6 +77,9 @@ impl Legacy {
 
     fn clear(&self, home: &Home, has_processes: bool) {
         let give_up = Instant::now() + CLEAR_WITHIN;
+        if has_processes {
+            Leaders::of(home).kill_all(give_up);
+        }
         let cleared =
             || self.cgroup.as_deref().is_none_or(cgroup::destroy) & (!has_processes || kill_jobs(home) == 0);
         while !cleared() && Instant::now() < give_up {
@@ -77,7 +93,7 @@ impl Legacy {
     }
 }
 
-/// Without a cgroup or a parent, only their environment still marks this host's jobs.
+/// Without a cgroup or a leader, only their environment still marks this host's jobs.
 fn kill_jobs(home: &Home) -> usize {
     let (folder, job) = (
         [home::VARIABLE.as_bytes(), b"=", home.path().as_os_str().as_bytes()].concat(),
@@ -88,14 +104,7 @@ fn kill_jobs(home: &Home) -> usize {
         let entries = || environment.split(|&byte| byte == 0);
         entries().any(|entry| entry == folder) && entries().any(|entry| entry.starts_with(job.as_bytes()))
     };
-    let everyone = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-    let is_other =
-        |pid: &Pid| ![Some(rustix::process::getpid()), rustix::process::getppid()].contains(&Some(*pid));
-    everyone
-        .filter(is_other)
+    other_processes()
         .filter(is_job)
         .filter(|&pid| rustix::process::kill_process(pid, Signal::KILL).is_ok())
         .count()

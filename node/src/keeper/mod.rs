@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod launch;
+mod leaders;
 mod legacy;
 mod spawners;
 mod units;
@@ -94,12 +95,11 @@ pub fn main() -> Result<()> {
 
     let mut legacy = Legacy::begin(&home)?;
     let units = Units::new(home.clone(), &legacy)?;
-    let custody = Custody::new(legacy.id, units.tracking());
+    let custody = Custody::new(legacy.id, units.tracking(), std::mem::take(&mut legacy.ended));
     let mut keeper =
         Keeper { listener, agent: None, signals, custody, units, has_met_agent: false, shut_down_by: None };
     keeper.run()?;
-    legacy.is_replaceable = keeper.custody.is_empty();
-    legacy.end(&home, keeper.units.is_empty())
+    legacy.end(&home, keeper.custody.outcomes(), keeper.units.is_empty())
 }
 
 impl Keeper {

@@ -20,6 +20,7 @@ use tempfile::TempDir;
 
 use super::cgroup::Cgroups;
 use super::launch::{Launch, Surroundings, Template, unprepared};
+use super::leaders::{Leaders, Note};
 use super::legacy::{Legacy, SHARED_MEMORY};
 use super::spawners::Spawners;
 use crate::home::Home;
@@ -36,6 +37,7 @@ const ORPHAN_PATIENCE: Duration = Duration::from_secs(10);
 struct Birth {
     progress: Progress,
     error: OnceLock<LaunchError>,
+    note: OnceLock<Option<Note>>,
 }
 
 struct Tree {
@@ -58,6 +60,8 @@ pub struct Units {
     prefix: String,
     surroundings: Option<Arc<Surroundings>>,
     cgroups: Option<Cgroups>,
+    /// Only without cgroups.
+    notes: Option<Arc<Leaders>>,
     spawners: Spawners,
     doorbell: Doorbell,
     templates: HashMap<JobId, Arc<Template>>,
@@ -78,11 +82,13 @@ fn cgroup_of(AttemptId { task, number }: AttemptId) -> PathBuf {
 
 impl Units {
     pub fn new(home: Home, legacy: &Legacy) -> io::Result<Self> {
+        let cgroups = legacy.cgroup.as_deref().and_then(|path| Cgroups::create(path).ok());
         Ok(Self {
+            notes: cgroups.is_none().then(|| Leaders::create(&home)).transpose()?.map(Arc::new),
             home,
             prefix: legacy.prefix.clone(),
             surroundings: None,
-            cgroups: legacy.cgroup.as_deref().and_then(|path| Cgroups::create(path).ok()),
+            cgroups,
             spawners: Spawners::new(),
             doorbell: Doorbell::new()?,
             templates: HashMap::new(),
@@ -194,11 +200,14 @@ impl Units {
             tree.birth.clone(),
             self.doorbell.clone(),
         );
+        let notes = self.notes.clone();
         let spawner = self.spawners.run(move || {
             // Success needs no word: the kernel has written the pid, and SIGCHLD will follow.
             if let Err(error) = launch.run(&birth.progress) {
                 birth.error.get_or_init(|| error);
                 doorbell.ring();
+            } else if let Some((notes, pid)) = notes.zip(birth.progress.pid()) {
+                birth.note.get_or_init(|| notes.note(pid));
             }
         });
         spawner.map_err(|error| unprepared("a thread", &error))

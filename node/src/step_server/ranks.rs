@@ -20,7 +20,7 @@ use super::environment;
 use super::pmix::Pmix;
 use crate::job_environment::Inherited;
 use crate::sys::spawn::{Invocation, Progress, Spawn, c_string};
-use crate::sys::{children, terminal};
+use crate::sys::{children, open_files, terminal};
 
 const READ_SIZE: usize = 256 << 10;
 /// Typed twice at the end of the input, in case the last line was unfinished.
@@ -101,6 +101,7 @@ impl Ranks {
                     credentials: None,
                     directory: Some(&directory),
                     umask: program.umask,
+                    open_files: open_files::change_to(program.open_files),
                     terminal: terminal.is_some(),
                     subreaper: false,
                 };

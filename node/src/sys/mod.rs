@@ -1,13 +1,14 @@
 //! Small helpers around the kernel, for the processes that run a plain event loop.
 
 pub(crate) mod children;
+pub(crate) mod open_files;
 mod signals;
 pub(crate) mod spawn;
 pub(crate) mod terminal;
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -15,9 +16,8 @@ use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit};
 
-pub use signals::{Signals, reset_signals};
+pub use signals::{Signals, die_of_interrupt, reset_signals};
 
 /// Waits for any of `fds`, and says whether one was ready before the deadline.
 pub(crate) fn poll(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<bool> {
@@ -44,6 +44,11 @@ pub(crate) fn wait<'a, L>(
         .filter(|(_, fd)| !fd.revents().is_empty())
         .map(|(label, _)| label)
         .collect())
+}
+
+/// Whether a short write would go through without waiting for a reader.
+pub fn has_room(file: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&file, PollFlags::OUT)], Some(Instant::now())).unwrap_or(true)
 }
 
 /// Lets another thread wake an event loop.
@@ -80,13 +85,4 @@ pub(crate) fn helper(name: &str) -> Command {
 
 pub(crate) fn set_process_name(name: &str) {
     let _ = CString::new(name).map(|name| nix::sys::prctl::set_name(&name));
-}
-
-pub(crate) fn raise_open_file_limit() {
-    let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
-    // Programs that close every possible descriptor crawl under a limit of a billion.
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: maximum.map(|most| most.min(1 << 17)), maximum },
-    );
 }

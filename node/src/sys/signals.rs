@@ -19,6 +19,13 @@ impl Signals {
         Ok(Self { fd: SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, set })
     }
 
+    /// Leaves out HUP if it is being ignored, as under `nohup`. An ignored INT is caught all the same:
+    /// shells ignore it in every background command, and `kill -INT` should still end one.
+    pub fn catch_unless_nohup(signals: &[Signal]) -> io::Result<Self> {
+        let is_wanted = |&signal: &Signal| signal != Signal::SIGHUP || !is_ignored(signal);
+        Self::catch(&signals.iter().copied().filter(is_wanted).collect::<Vec<_>>())
+    }
+
     /// The next signal, and whether a terminal sent it, to the whole process group.
     pub fn next_signal(&self) -> Option<(Signal, bool)> {
         let info = self.fd.read_signal().ok()??;
@@ -44,4 +51,20 @@ pub fn reset_signals(signals: impl IntoIterator<Item = i32>) {
         // SAFETY: no handler is installed, and an invalid number only makes the call fail.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
+}
+
+#[expect(unsafe_code)]
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// After Ctrl-C, a shell goes on with its loop or script unless the command died of the signal.
+pub fn die_of_interrupt() {
+    reset_signals([libc::SIGINT]);
+    let _ = nix::sys::signal::raise(Signal::SIGINT);
 }

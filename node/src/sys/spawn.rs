@@ -87,6 +87,7 @@ pub struct Spawn<'a> {
     pub credentials: Option<&'a Credentials>,
     pub directory: Option<&'a CStr>,
     pub umask: u32,
+    pub open_files: Option<libc::rlimit>,
     /// Standard input becomes the controlling terminal.
     pub terminal: bool,
     /// The child inherits its own orphans, so those that reach the parent are known to have outlived it.
@@ -285,6 +286,9 @@ impl<'a> Child<'a> {
                     errno(),
                 ))?;
             }
+            if let Some(limit) = &spawn.open_files {
+                check(libc::setrlimit(libc::RLIMIT_NOFILE, limit), Prepare, c"the limit on open files")?;
+            }
         }
         Ok(())
     }
@@ -298,12 +302,11 @@ impl<'a> Child<'a> {
             // SAFETY: both arrays end in a null, and point to strings that the parent keeps alive.
             let (errno, exists) = unsafe {
                 libc::execve(candidate.as_ptr(), self.arguments.as_ptr(), self.environment.as_ptr());
-                (
-                    errno(),
-                    invocation.candidates.len() == 1 || libc::access(candidate.as_ptr(), libc::F_OK) == 0,
-                )
+                (errno(), libc::access(candidate.as_ptr(), libc::F_OK) == 0)
             };
-            if exists {
+            if exists && errno == libc::ENOENT {
+                failure = (LaunchStage::Interpreter, candidate, errno);
+            } else if exists || invocation.candidates.len() == 1 {
                 failure = (LaunchStage::Execute, candidate, errno);
             }
         }

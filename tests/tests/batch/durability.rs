@@ -124,3 +124,41 @@ fn a_submission_whose_reply_is_lost_makes_one_job() {
     let ids: Vec<u64> = cluster.jobs().iter().map(|job| job.id).collect();
     assert_eq!((submit.finish().ok(), ids), ("1\n".into(), vec![1]));
 }
+
+#[test]
+fn an_end_that_is_not_stored_yet_outlasts_its_keeper() {
+    let mut cluster = Cluster::start(1, 1);
+    let id = cluster.fairing("submit --rerun").sh("echo $$ >> ran; touch up; await go; exit 17").id();
+    cluster.await_file("up");
+    let (ran, keeper) = (cluster.read("ran"), cluster.agent("n1").keeper());
+    cluster.agent_mut("n1").stop();
+    cluster.touch("go");
+    let is_reaped = || !std::path::Path::new("/proc").join(ran.trim()).exists();
+    wait_until("the job to end", || is_reaped() && cluster.traces_of_jobs().is_empty());
+    keeper.signal(Signal::SIGTERM);
+    wait_until("the keeper to end", || cluster.processes().is_empty());
+    cluster.restart("n1");
+    let job = cluster.await_state(id, "failed");
+    assert_eq!((job.exit_code, job.attempt, cluster.read("ran")), (Some(17), 1, ran));
+    cluster.await_idle();
+}
+
+#[test]
+fn a_brief_fault_does_not_fail_a_whole_array() {
+    let cluster = Cluster::start(1, 1);
+    let spool = cluster.agent("n1").folder().join("spool");
+    std::fs::remove_dir(&spool).unwrap();
+    cluster.write("job.sh", "touch up; await never");
+    let id = cluster.fairing("submit --array 1-1000000 job.sh").id();
+    cluster.fairing(format!("wait {id}.1")).run().complains("the script: No such file or directory");
+    std::fs::create_dir(&spool).unwrap();
+    cluster.await_file("up");
+}
+
+#[test]
+fn a_login_host_stays_one() {
+    let mut cluster = Cluster::start(1, 0);
+    cluster.agent_mut("n1").stop();
+    let agent = cluster.fairing("agent --metrics 127.0.0.1:0");
+    agent.spawn().wait_for("its slots", |agent| agent.stderr().contains("slots=0").then_some(()));
+}

@@ -115,3 +115,12 @@ fn a_launch_that_blocks_delays_no_other() {
     cluster.await_state(blocked, "cancelled");
     cluster.await_idle();
 }
+
+#[test]
+fn jobs_and_ranks_have_the_submitters_limit_on_open_files() {
+    let cluster = Cluster::start(1, 1);
+    let script =
+        "ulimit -Sn 321; fairing run sh -c 'ulimit -Sn'; fairing submit --wait -o out -- sh -c 'ulimit -Sn'";
+    let shell = cluster.command("sh").arg("-c").arg(script).env("FAIRING_DIR", cluster.agent("n1").folder());
+    assert_eq!([shell.ok(), cluster.read("out")], ["321\n2\n", "321\n"]);
+}

@@ -1,6 +1,6 @@
 //! Jobs are cleared away with cgroups, and without.
 
-use fairing_tests::harness::Cluster;
+use fairing_tests::harness::{Cluster, Signal, wait_until};
 use fairing_tests::scenarios::leftovers;
 
 fn check(tracking: &str, start: impl Fn(u32, u32) -> Cluster) {
@@ -40,4 +40,25 @@ fn each_task_of_an_array_has_a_cgroup_to_itself() {
     cluster.fairing("submit --wait --array 0-40 --output /dev/null").sh(task).ok();
     assert_eq!(cluster.traces_of_jobs().iter().filter(|trace| !trace.contains("spool")).count(), 0);
     cluster.await_idle();
+}
+
+#[test]
+fn a_dead_subreapers_jobs_are_found_without_their_environment() {
+    let cluster = Cluster::start_with(1, 1, |host| host.user(&crate::user("nobody")));
+    cluster.write("stay.sh", "echo $$ > $1.new; mv $1.new $1; while [ -e stay.sh ]; do sleep 0.05; done");
+    let script = "(setsid sh stay.sh orphan &); exec sh stay.sh leader";
+    let id = cluster.fairing("submit -- env -i /bin/sh -c").arg(script).id();
+    let pids = ["leader", "orphan"].map(|name| {
+        cluster.await_file(name);
+        cluster.read(name)
+    });
+    let notes = || cluster.agent("n1").folder().join("private/leaders").read_dir().unwrap().count();
+    wait_until("the keeper's note", || notes() == 1);
+    cluster.agent("n1").keeper().signal(Signal::SIGKILL);
+    cluster.await_state(id, "lost");
+    for pid in pids {
+        assert_eq!(std::fs::read(format!("/proc/{}/cmdline", pid.trim())).unwrap_or_default(), b"");
+    }
+    cluster.fairing("submit --wait -- true").ok();
+    wait_until("the notes to be gone", || notes() == 0);
 }

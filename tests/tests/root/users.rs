@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use fairing_tests::harness::Toolchain::{OpenMpi, Pmix};
-use fairing_tests::harness::{Cluster, mpi_turn};
+use fairing_tests::harness::{Cluster, User, mpi_turn};
 
 use crate::user;
 
@@ -83,4 +83,11 @@ fn a_second_user_can_neither_join_nor_hang_a_step_through_libpmix() {
     cluster.touch("go");
     assert!(step.finish().ok().ends_with("up\nok\nok\n"));
     cluster.await_idle();
+}
+
+#[test]
+fn a_job_gets_no_group_that_its_owner_lacks_on_the_host() {
+    let (owner, cluster) = (user("nobody"), Cluster::start(1, 1));
+    let run = cluster.fairing("run id -G").user(&User { gid: user("daemon").gid, ..owner.clone() });
+    assert_eq!(run.ok(), format!("{}\n", owner.gid));
 }

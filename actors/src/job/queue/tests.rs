@@ -108,7 +108,7 @@ impl World {
         Self {
             queue: Queue::recover(&mut disk.recover()),
             host: ExecHost::new(record(), Duration::MAX, clock),
-            custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup),
+            custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup, Vec::new()),
             keepers: 0,
             down: VecDeque::new(),
             up: record().profile.map(FromHost::CallIn).into_iter().collect(),
@@ -193,7 +193,7 @@ impl World {
             }
             Move::ReplaceKeeper => {
                 (self.keepers, self.running) = (self.keepers + 1, Vec::new());
-                self.custody = Custody::new(KeeperId(0, self.keepers), Tracking::Cgroup);
+                self.custody = Custody::new(KeeperId(0, self.keepers), Tracking::Cgroup, Vec::new());
                 self.custody.on_message(ToKeeper::Census, self.clock);
             }
         }
