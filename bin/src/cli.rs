@@ -158,7 +158,7 @@ pub struct Submit {
     #[arg(long, value_name = "INDEXES", value_parser = parse_array)]
     pub array: Option<Array>,
     /// Start only after these jobs have succeeded
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = parse_whole_job)]
     pub after: Vec<u64>,
     /// Do not start until released
     #[arg(long)]
@@ -293,6 +293,16 @@ fn parse_array(text: &str) -> Result<Array, String> {
         limit.trim().parse().ok().filter(|&limit| limit > 0).ok_or("after % comes a number above zero")
     });
     Ok(Array { indexes: indexes.parse().map_err(|error| format!("{error}"))?, limit: limit.transpose()? })
+}
+
+fn parse_whole_job(text: &str) -> Result<u64, String> {
+    match parse_target(text) {
+        Ok(Target { job, index: None }) => Ok(job.0),
+        Ok(Target { job, .. }) => {
+            Err(format!("this option takes whole jobs, such as {job}, and not single tasks"))
+        }
+        Err(_) => Err("give a job such as 12".into()),
+    }
 }
 
 fn parse_target(text: &str) -> Result<Target, String> {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -76,21 +76,28 @@ impl LocalCluster {
             .map_err(std::io::Error::other)
     }
 
-    /// Runs a command with this cluster as its own, and passes signals on to it.
-    pub fn run(&self, program: &OsString, arguments: &[OsString]) -> std::io::Result<ExitStatus> {
+    /// Runs a command with this cluster as its own, and passes signals on to it. Also says whether
+    /// the command died of Ctrl-C.
+    pub fn run(&self, program: &OsString, arguments: &[OsString]) -> std::io::Result<(ExitStatus, bool)> {
         let mut command = Command::new(program);
         command.args(arguments).env("PATH", self.search_path()?).env(home::VARIABLE, self.home().path());
         // A job of another cluster means nothing to this one.
         let mut child = command.env_remove(crate::job_environment::JOB_ID).spawn()?;
         // Only now, or the command would inherit them blocked.
-        let signals = Signals::catch(&[SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
+        let signals =
+            Signals::catch_unless_nohup(&[SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
+        let mut has_seen_ctrl_c = false;
         loop {
             if let Some(status) = child.try_wait()? {
-                return Ok(status);
+                has_seen_ctrl_c |=
+                    std::iter::from_fn(|| signals.next_signal()).any(|next| next == (SIGINT, true));
+                return Ok((status, has_seen_ctrl_c && status.signal() == Some(libc::SIGINT)));
             }
             sys::poll(&mut [signals.poll_fd()], None)?;
+            let next = signals.next_signal();
+            has_seen_ctrl_c |= next == Some((SIGINT, true));
             // What a terminal sends, the command gets for itself.
-            if let Some((signal, false)) = signals.next_signal().filter(|&(signal, _)| signal != SIGCHLD) {
+            if let Some((signal, false)) = next.filter(|&(signal, _)| signal != SIGCHLD) {
                 let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal);
             }
         }

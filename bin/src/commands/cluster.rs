@@ -50,7 +50,13 @@ pub fn token(options: &Token) -> Result<u8> {
 pub fn local(Local { hosts, slots, config, command }: &Local) -> Result<u8> {
     let cluster = LocalCluster::start(*hosts, *slots, config.as_deref())?;
     Ok(match cluster.run(&command[0], &command[1..]) {
-        Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
+        Ok((status, died_of_ctrl_c)) => {
+            drop(cluster);
+            if died_of_ctrl_c {
+                fairing_node::sys::die_of_interrupt();
+            }
+            status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+        }
         Err(error) => {
             wording::say(format!("cannot run {}: {error}", command[0].display()));
             if error.kind() == ErrorKind::NotFound { 127 } else { 126 }

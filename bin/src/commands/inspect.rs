@@ -68,7 +68,9 @@ pub fn logs(targets: &[Target]) -> Result<u8> {
         };
         let Some(task) = row.record.filter(|task| task.started.is_some()) else {
             if row.tasks.is_none() || row.listing.tasks.is_empty() {
-                complain(&row, format!("has not started: {}", row.reason.as_deref().unwrap_or_default()));
+                let is_waiting = matches!(row.state, State::Pending | State::Held);
+                let what = if is_waiting { "has not started" } else { "never started" };
+                complain(&row, format!("{what}: {}", row.reason.as_deref().unwrap_or_default()));
             }
             continue;
         };

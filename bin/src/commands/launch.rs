@@ -4,15 +4,17 @@ use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use fairing_actors::job::check_resources;
-use fairing_messages::OsText;
 use fairing_messages::fence::{Algorithm, FenceOptions};
 use fairing_messages::job::{Cause, JobSpec, OutputFiles, Resources};
+use fairing_messages::request::Refusal;
+use fairing_messages::step::StepFailure;
+use fairing_messages::{OsText, TaskId};
 use fairing_node::client::{Client, ClientError, Step};
 use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
-use fairing_node::{current_program, current_task};
+use fairing_node::{current_program, current_task, sys};
 
 use super::{connect, steer};
 use crate::cli::{Fence, JobOptions, Run, Submit};
@@ -52,15 +54,35 @@ pub fn run(options: Run) -> Result<u8> {
     let fence = FenceOptions { algorithm, width: options.fence_width, timeout: options.fence_timeout };
     let step = Step { program, label: options.label, terminal: options.pty, fence };
     let (job, outcome) = match current_task().filter(|_| embedded.is_none()) {
-        Some(task) => (task.job, client.run_step(task, options.job.wish(), step)?),
+        Some(task) => (
+            task.job,
+            client.run_step(task, options.job.wish(), step).map_err(|error| blame_variable(task, error))?,
+        ),
         None => client.run_job(spec, step)?,
     };
     match (&outcome.cause, wording::outcome(&outcome, None)) {
         (_, None) => {}
+        // The reader that the user gave up on may be this message's too.
+        (Some(Cause::Step(StepFailure::Interrupted { .. })), _) if !sys::has_room(std::io::stderr()) => {}
         (Some(Cause::Step(_)), Some(reason)) => wording::say(reason),
         (_, Some(reason)) => wording::say(format!("job {job} {reason}")),
     }
+    if client.has_seen_ctrl_c() && outcome.status() != 0 {
+        drop((client, embedded));
+        sys::die_of_interrupt();
+    }
     Ok(outcome.status())
+}
+
+/// The user named no job, and may not know that their environment does.
+fn blame_variable(task: TaskId, error: ClientError) -> anyhow::Error {
+    match error {
+        ClientError::Refused(Refusal::NotRunning | Refusal::UnknownJob(_)) => anyhow!(
+            "FAIRING_JOB_ID names job {}, which is not running; unset it to run as a new job",
+            task.job
+        ),
+        error => error.into(),
+    }
 }
 
 /// Starts a private cluster that fits the request.

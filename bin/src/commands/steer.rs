@@ -1,11 +1,13 @@
 //! `wait`, `cancel`, `hold` and `release`.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
+use fairing_messages::TaskId;
 use fairing_messages::job::{Standing, State};
-use fairing_messages::request::{JobRequest, Listing, Reply, Request, Target};
+use fairing_messages::request::{JobRequest, Listing, Refusal, Reply, Request, Target};
 use fairing_node::client::{Client, ClientError};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -15,13 +17,38 @@ use crate::{rows, wording};
 const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
 pub fn change(verb: &str, request: JobRequest) -> Result<u8> {
-    let Reply::Done(refused) = connect()?.ask(Request::Job(request))? else {
+    let mut client = connect()?;
+    let mut tasks: BTreeSet<Target> = match &request {
+        JobRequest::Cancel(targets) => {
+            targets.iter().copied().filter(|target| target.index.is_some()).collect()
+        }
+        _ => BTreeSet::new(),
+    };
+    let Reply::Done(mut refused) = client.ask(Request::Job(request))? else {
         return Err(ClientError::Unexpected.into());
     };
+    refused.iter().for_each(|(target, _)| _ = tasks.remove(target));
+    refused.extend(unknown_tasks(&mut client, &tasks)?);
     for (target, why) in &refused {
         wording::say(format!("cannot {verb} {}: {}", wording::target(*target), wording::refusal(why)));
     }
     Ok(u8::from(!refused.is_empty()))
+}
+
+/// The queue forgets which tasks a job had once it has ended, so only its record can tell.
+fn unknown_tasks(client: &mut Client, tasks: &BTreeSet<Target>) -> Result<Vec<(Target, Refusal)>> {
+    if tasks.is_empty() {
+        return Ok(Vec::new());
+    }
+    let jobs = client.list_jobs(tasks.iter().map(|target| target.job), true)?.jobs;
+    let refusal = |&target: &Target| {
+        let task = TaskId { job: target.job, index: target.index? };
+        let at = jobs.binary_search_by_key(&task.job, |listing| listing.record.id).ok()?;
+        let exists =
+            jobs[at].record.spec.array.as_ref().is_some_and(|array| array.indexes.contains(task.index));
+        (!exists).then_some((target, Refusal::UnknownTask(task)))
+    };
+    Ok(tasks.iter().filter_map(refusal).collect())
 }
 
 /// Returns the status of the first target that did not succeed.

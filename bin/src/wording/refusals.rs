@@ -11,6 +11,9 @@ use super::{count, fence_error, size};
 pub fn error(error: &anyhow::Error) -> String {
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(ClientError::Refused(why)), _) => refusal(why),
+        (Some(too_big @ ClientError::StepTooBig(_, lack)), _) => {
+            format!("{too_big}: {}", shortfall_in_job(lack))
+        }
         (Some(ClientError::NoAgent { folder, cause }), _) if cause.kind() == ErrorKind::PermissionDenied => {
             format!("cannot use the agent in {}: {cause}", folder.display())
         }
@@ -78,6 +81,32 @@ fn shortfall(shortfall: &Shortfall) -> String {
                 count(room_for, "such rank")
             )
         }
+    }
+}
+
+fn shortfall_in_job(lack: &Shortfall) -> String {
+    match *lack {
+        Shortfall::NoHosts => shortfall(lack),
+        Shortfall::Cpus { wanted, largest } => {
+            format!("a rank needs {wanted} slots, and the job has at most {largest} on a host")
+        }
+        Shortfall::Memory { wanted, largest } => {
+            format!("it needs {} of memory on a host, and the job has {}", size(wanted), size(largest))
+        }
+        Shortfall::Gpus { wanted, largest } => {
+            format!("it needs {} on a host, and the job has {largest}", count(wanted, "GPU"))
+        }
+        Shortfall::Hosts { wanted, slots_each, suitable } => format!(
+            "it needs {} with {} each, and the job has {suitable}",
+            count(wanted, "host"),
+            count(slots_each, "slot")
+        ),
+        Shortfall::Slots { ranks, cpus, room_for } => format!(
+            "it needs {} × {}, and the job has room for {}",
+            count(ranks, "rank"),
+            count(cpus, "slot"),
+            count(room_for, "such rank")
+        ),
     }
 }
 

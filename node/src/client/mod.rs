@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fairing_messages::job::{JobSpec, Program};
 use fairing_messages::local::{FromAgent, ToAgent};
-use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Submission};
+use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Shortfall, Submission};
 use fairing_messages::{HostName, JobId, JobKey};
 
 pub use self::fence::{FenceFailure, StepSocket};
@@ -39,6 +39,8 @@ pub enum ClientError {
     NoManager { maybe_done: bool },
     #[error("refused: {0:?}")]
     Refused(Refusal),
+    #[error("the step does not fit in job {0}")]
+    StepTooBig(JobId, Shortfall),
     #[error("cannot write the ranks' output: {0}")]
     Output(io::Error),
     #[error("the answer does not fit the request")]
@@ -65,6 +67,7 @@ pub struct Client {
     requests: u32,
     attendance: Option<Attendance>,
     on_notice: fn(Notice),
+    has_seen_ctrl_c: bool,
 }
 
 struct Attendance {
@@ -98,7 +101,7 @@ impl Client {
         });
         let host =
             greeting.map_err(|cause| ClientError::NoAgent { folder: link.home.path().into(), cause })?;
-        Ok(Self { link, host, requests: ATTENDANCE, attendance: None, on_notice })
+        Ok(Self { link, host, requests: ATTENDANCE, attendance: None, on_notice, has_seen_ctrl_c: false })
     }
 
     /// Returns once the job is on the manager's disk.
@@ -154,14 +157,18 @@ impl Client {
         Open { request, ask_at: Some(Instant::now()), away_since: None, maybe_done: false, mentioned: false }
     }
 
+    fn send(&mut self, request: Request) {
+        self.requests = self.requests.wrapping_add(1).max(ATTENDANCE + 1);
+        self.link.send(&ToAgent::Request(self.requests, request), &[]);
+    }
+
     /// Sees a request through until it is answered, or until `pause`.
     fn follow(&mut self, open: &mut Open, pause: Instant) -> Result<Option<Reply>> {
         loop {
             let now = Instant::now();
             self.keep_up(now)?;
             if self.link.wire.is_some() && open.ask_at.take_if(|at| *at <= now).is_some() {
-                self.requests = self.requests.wrapping_add(1).max(ATTENDANCE + 1);
-                self.link.send(&ToAgent::Request(self.requests, open.request.clone()), &[]);
+                self.send(open.request.clone());
             }
             let deadlines = [Some(pause), self.deadline(), open.ask_at.filter(|_| self.link.wire.is_some())];
             if !sys::wait(self.link.wire.as_mut().map(|wire| ((), wire.prepare())), &deadlines)?.is_empty() {

@@ -1,6 +1,6 @@
 //! Writes the ranks' output on a thread of its own, so that a blocked reader never delays a signal.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bytes::Bytes;
@@ -27,7 +27,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(label: bool) -> io::Result<Self> {
+    pub fn start(label: bool, raw_mode: bool) -> io::Result<Self> {
         let ((pieces, to_write), (report, written), doorbell) =
             (unbounded::<Piece>(), unbounded(), Doorbell::new()?);
         let bell = doorbell.clone();
@@ -36,8 +36,8 @@ impl Writer {
             let identity = |fd| rustix::fs::fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
             // Where both streams go to one place, an unfinished line on one is unfinished on the other.
             let one_place = identity(stdout.as_fd()) == identity(stderr.as_fd());
-            let mut sinks =
-                [stdout.as_fd(), stderr.as_fd()].map(|fd| (Merger::new(label), BufWriter::new(Patient(fd))));
+            let mut sinks = [stdout.as_fd(), stderr.as_fd()]
+                .map(|fd| (Merger::new(label, raw_mode && fd.is_terminal()), BufWriter::new(Patient(fd))));
             for Piece { host, rank, stream, data } in to_write {
                 let (merger, sink) = &mut sinks[if one_place { 0 } else { stream as usize }];
                 let _ = report.send((host, merger.write(rank, &data, sink).and_then(|()| sink.flush())));

@@ -41,6 +41,7 @@ pub struct Step {
 impl Client {
     /// Runs the step as a job of its own, and returns once nothing of it remains.
     pub fn run_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
+        let has_time_limit = spec.resources.time.is_some();
         let job = self.submit(spec, None, false)?;
         self.attendance = Some(Attendance { job, ask_at: Some(Instant::now()), has_ended: false });
         let conducted = match self.allocation(TaskId { job, index: 0 }) {
@@ -61,8 +62,9 @@ impl Client {
             self.ask_patiently(JobRequest::Wait(vec![job.into()]), MENTION_QUEUED_AFTER, || ())?;
         }
         // Only the job's record tells whether a step that did not succeed was cancelled or ran out of time.
+        // And a time limit may have struck before the step's success was known.
         let outcome = match conducted {
-            Some(outcome) if outcome.status() == 0 => outcome,
+            Some(outcome) if outcome.status() == 0 && !has_time_limit => outcome,
             conducted => {
                 let recorded = self
                     .list_jobs([job], true)?
@@ -80,8 +82,13 @@ impl Client {
         check_resources(&wish.for_job()).map_err(ClientError::Refused)?;
         let allocation = self.allocation(task)?;
         let placement = place_step(&allocation, wish)
-            .map_err(|shortfall| ClientError::Refused(Refusal::Impossible(shortfall)))?;
+            .map_err(|shortfall| ClientError::StepTooBig(task.job, shortfall))?;
         self.conduct(&allocation, placement, wish.time, step)
+    }
+
+    /// Whether a terminal has interrupted a step. See [`sys::die_of_interrupt`].
+    pub fn has_seen_ctrl_c(&self) -> bool {
+        self.has_seen_ctrl_c
     }
 
     fn allocation(&mut self, task: TaskId) -> Result<Allocation> {
@@ -122,13 +129,20 @@ impl Client {
             raw_output,
             terminal: step.terminal.then(terminal::size),
         };
+        let signals = Signals::catch_unless_nohup(&[
+            SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH, SIGTTIN, SIGPIPE,
+        ])?;
+        let raw_mode = step.terminal.then(terminal::RawMode::enter).flatten();
         let mut session = Session {
-            signals: Signals::catch(&[
-                SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH, SIGTTIN, SIGPIPE,
-            ])?,
-            _raw_mode: step.terminal.then(terminal::RawMode::enter).flatten(),
+            signals,
+            timed_job: allocation
+                .resources
+                .time
+                .and(self.attendance.as_ref())
+                .map(|attendance| attendance.job),
             conductor: Conductor::new(plan.outline.clone(), time_limit, Instant::now()),
-            writer: Writer::start(step.label)?,
+            writer: Writer::start(step.label, raw_mode.is_some())?,
+            _raw_mode: raw_mode,
             plan: Arc::new(plan),
             read_input_from: Some(Instant::now()),
             write_error: None,
@@ -156,6 +170,8 @@ struct Session<'a> {
     /// None once the input has ended.
     read_input_from: Option<Instant>,
     write_error: Option<io::Error>,
+    /// The step's own job, for as long as its time limit is running.
+    timed_job: Option<JobId>,
     _raw_mode: Option<terminal::RawMode>,
 }
 
@@ -171,6 +187,12 @@ impl Session<'_> {
             self.conductor.take_effects().into_iter().for_each(|effect| self.perform(effect));
             if let Some(outcome) = self.conductor.outcome() {
                 return self.write_error.take().map_or(Ok(outcome), |error| Err(ClientError::Output(error)));
+            }
+            // Only the reader is left to wait for, and that must not run the job out of time.
+            if let Some(outcome) = self.conductor.outcome_on_hosts().filter(|outcome| outcome.status() == 0)
+                && let Some(job) = self.timed_job.take()
+            {
+                self.client.send(Request::Job(JobRequest::Finish(job, outcome)));
             }
             let input_from = self.read_input_from.filter(|_| self.conductor.wants_input());
             let deadlines =
@@ -214,12 +236,13 @@ impl Session<'_> {
                     }
                 }
             }
-            Source::Signals => match self.signals.next_signal().map(|(signal, _)| signal) {
-                Some(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => {
+            Source::Signals => match self.signals.next_signal() {
+                Some((signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT), from_terminal)) => {
+                    self.client.has_seen_ctrl_c |= signal == SIGINT && from_terminal;
                     self.conductor.interrupt(signal as u8, now)
                 }
-                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.conductor.forward(signal as u8, now),
-                Some(SIGWINCH) if self.plan.terminal.is_some() => {
+                Some((signal @ (SIGUSR1 | SIGUSR2), _)) => self.conductor.forward(signal as u8, now),
+                Some((SIGWINCH, _)) if self.plan.terminal.is_some() => {
                     self.conductor.resize(terminal::size(), now)
                 }
                 _ => {}

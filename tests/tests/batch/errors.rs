@@ -129,3 +129,18 @@ fn a_collective_outside_a_step() {
         sandbox.fairing(command).run().complains("only inside a step");
     }
 }
+
+#[test]
+fn mistakes_about_tasks_steps_and_interpreters() {
+    let cluster = Cluster::start(1, 1);
+    cluster.fairing("submit --hold --array 1-3 -- true").id();
+    cluster.fairing("cancel 1").ok();
+    cluster.fairing("cancel 1.2").ok();
+    cluster.fairing("cancel 1.77").run().complains("job 1 has no task 77");
+    cluster.fairing("logs 1.2").run().complains("never started: cancelled");
+    cluster.fairing("submit --after 1.2 -- true").run().fails().says("takes whole jobs");
+    cluster.fairing("run true").env("FAIRING_JOB_ID", "1").run().complains("FAIRING_JOB_ID names job 1");
+    cluster.fairing("run fairing run -n 2 true").run().fails().says("the job has room for 1");
+    cluster.command("sh").arg("-c").arg("echo '#!/nonesuch' > script; chmod +x script").ok();
+    cluster.fairing("run ./script").run().exits(127).complains("the interpreter that it names");
+}

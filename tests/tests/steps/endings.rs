@@ -1,6 +1,6 @@
 //! However a step ends, it ends on every host.
 
-use fairing_tests::harness::{Cluster, Running, Signal, wait_until};
+use fairing_tests::harness::{Cluster, Command, Running, Signal, wait_until};
 
 /// Two ranks on each of two hosts, which have all run `prelude`, and now wait for the file `go`.
 fn waiting_ranks(cluster: &Cluster, prelude: &str) -> Running {
@@ -110,5 +110,77 @@ fn cancel_and_time_limits_end_a_run() {
     let job = cluster.fairing("submit --wait -N 2 --output out");
     job.sh("fairing run --time 1s await never || fairing run true").ok();
     assert_eq!(cluster.read("out"), "fairing: the step reached its time limit of 1 s\n");
+    cluster.await_idle();
+}
+
+fn client(cluster: &Cluster, program: &str) -> Command {
+    cluster.command(program).env("FAIRING_DIR", cluster.agent("n1").folder())
+}
+
+#[test]
+fn a_stalled_reader_does_not_outlast_an_interrupt() {
+    let cluster = Cluster::start(1, 1);
+    for signals in [&[Signal::SIGTERM][..], &[Signal::SIGINT, Signal::SIGTERM]] {
+        let (_reader, pipe) = std::io::pipe().unwrap();
+        let copy = || pipe.try_clone().unwrap();
+        let mut run = cluster.fairing("run yes").with(|run| run.stdout(copy()).stderr(copy())).spawn();
+        run.wait_for("a full pipe", |_| (!fairing_node::sys::has_room(&pipe)).then_some(()));
+        signals.iter().for_each(|&signal| run.signal(signal));
+        run.finish().exits(128 + signals[0] as i32);
+        cluster.await_idle();
+    }
+}
+
+#[test]
+fn nohup_is_respected() {
+    let cluster = Cluster::start(1, 1);
+    let script = "trap 'exit 4' USR1; echo up; while :; do sleep 0.05; done";
+    for words in ["fairing run", "fairing local -- fairing run"] {
+        let mut run = client(&cluster, "nohup").words(words).sh(script).spawn();
+        run.await_lines("up", 1);
+        // The lower number is read first.
+        run.signal(Signal::SIGHUP);
+        run.signal(Signal::SIGUSR1);
+        run.finish().exits(4).says("exited with status 4");
+    }
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_stops_the_shell_too() {
+    let cluster = Cluster::start(1, 1);
+    for command in ["run", "local --"] {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let script = format!("fairing {command} sh -c 'echo up; exec sleep 987'; echo went on");
+        let shell = client(&cluster, "setsid").words("--ctty env --default-signal=INT bash -c").arg(script);
+        let mut shell = shell.with(|shell| shell.stdin(terminal.slave.try_clone().unwrap())).spawn();
+        shell.await_lines("up", 1);
+        nix::unistd::write(&terminal.master, b"\x03").unwrap();
+        assert_eq!(shell.finish().exits(130).stdout, "up\n");
+        assert_eq!(cluster.root().join("tmp").read_dir().unwrap().count(), 0);
+        cluster.await_idle();
+    }
+}
+
+#[test]
+fn cancelling_a_script_sends_its_ranks_one_term() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("rank.sh", "trap 'echo TERM >> got' TERM; touch up; while :; do sleep 9 & wait; done");
+    let id = cluster.fairing("submit").sh("trap : TERM; fairing run sh rank.sh").id();
+    cluster.await_file("up");
+    cluster.fairing(format!("cancel {id}")).ok();
+    cluster.await_state(id, "cancelled");
+    assert_eq!(cluster.read("got"), "TERM\n");
+    cluster.await_idle();
+}
+
+#[test]
+fn a_time_limit_does_not_wait_for_the_reader() {
+    let cluster = Cluster::start(1, 1);
+    let script = "set -o pipefail; fairing run --time 1h seq 100000 | (await go; wc -l)";
+    let mut shell = client(&cluster, "bash").arg("-c").arg(script).spawn();
+    shell.wait_for("the job", |_| cluster.jobs().pop());
+    cluster.await_state(1, "completed");
+    cluster.touch("go");
+    assert_eq!(shell.finish().ok(), "100000\n");
     cluster.await_idle();
 }

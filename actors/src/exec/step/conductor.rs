@@ -50,6 +50,7 @@ struct Host {
     last_heard: Option<Instant>,
     running: u64,
     output_ended: bool,
+    unwritten: usize,
     /// Nothing more is expected of it.
     written_off: bool,
     mentioned: bool,
@@ -81,6 +82,9 @@ pub struct Conductor {
     give_up_at: Option<Instant>,
     end_at: Option<Instant>,
     probe_at: Option<Instant>,
+    /// After an interrupt: when to stop waiting for the reader.
+    drop_output_at: Option<Instant>,
+    drops_output: bool,
     failure: Option<StepFailure>,
     exit: Option<Exit>,
     effects: Vec<Effect>,
@@ -108,6 +112,8 @@ impl Conductor {
             give_up_at: None,
             end_at: None,
             probe_at: None,
+            drop_output_at: None,
+            drops_output: false,
             failure: None,
             exit: None,
             effects: vec![Effect::Launch],
@@ -122,7 +128,9 @@ impl Conductor {
         let mut event = None;
         match note {
             Note::Output(flow) => match host.output.accept(flow) {
+                Some(Output::Data { .. }) if self.drops_output => host.output.take(),
                 Some(Output::Data { rank, stream }) => {
+                    host.unwritten += 1;
                     self.unwritten += 1;
                     self.effects.push(Effect::Write { host: from, rank, stream, data });
                 }
@@ -158,9 +166,28 @@ impl Conductor {
     }
 
     pub fn on_written(&mut self, host: u32) {
-        self.hosts[host as usize].output.take();
+        if !self.drops_output {
+            self.acknowledge(host);
+        }
+    }
+
+    fn acknowledge(&mut self, number: u32) {
+        let host = &mut self.hosts[number as usize];
+        host.output.take();
+        host.unwritten -= 1;
         self.unwritten -= 1;
-        self.touched.push(host);
+        self.touched.push(number);
+    }
+
+    /// The hosts cannot finish until their output is taken, so from here on it is taken and not written.
+    fn drop_output(&mut self) {
+        self.drops_output = true;
+        if let Some(StepFailure::Interrupted { signal }) = self.failure {
+            self.exit.get_or_insert(Exit::Signal(signal));
+        }
+        for host in 0..self.hosts.len() {
+            (0..self.hosts[host].unwritten).for_each(|_| self.acknowledge(host as u32));
+        }
     }
 
     pub fn wants_input(&self) -> bool {
@@ -182,12 +209,15 @@ impl Conductor {
         self.command_all(&Command::Signal { signal, grace: None }, now);
     }
 
-    /// Passes on a signal that ends the step. A second one kills the ranks at once.
+    /// Passes on a signal that ends the step. A second one kills the ranks at once. Output that is
+    /// still unwritten when they are killed is given up.
     pub fn interrupt(&mut self, signal: u8, now: Instant) {
         if self.failure.is_none() {
             self.failure = Some(StepFailure::Interrupted { signal });
+            self.drop_output_at = Some(now + GRACE);
             self.stop(signal, GRACE, now);
         } else {
+            self.drop_output_at = Some(now);
             self.stop(SIGKILL, Duration::ZERO, now);
         }
     }
@@ -292,7 +322,16 @@ impl Conductor {
             let departures = std::mem::take(&mut self.departures).into();
             self.command_all(&Command::Departed(departures), now);
         }
-        if let Some(at) = self.time_limit.take_if(|at| *at <= now) {
+        if due(&mut self.drop_output_at) {
+            match self.unwritten {
+                0 => self.drop_output_at = Some(now + LAST_WORDS),
+                _ => self.drop_output(),
+            }
+        }
+        // The limit is on the ranks, and not on whoever reads their output.
+        if let Some(at) = self.time_limit.take_if(|at| *at <= now)
+            && self.hosts.iter().any(|host| host.running > 0)
+        {
             self.fail(StepFailure::TimedOut { limit: at - self.launched }, now);
         }
         if due(&mut self.stop_at) {
@@ -354,6 +393,7 @@ impl Conductor {
             self.give_up_at,
             self.end_at,
             self.probe_at,
+            self.drop_output_at,
             self.input.deadline(),
         ]
         .into_iter()
@@ -380,9 +420,14 @@ impl Conductor {
         std::mem::take(&mut self.effects)
     }
 
-    /// Known once every rank is gone and all their output is written.
+    /// Known once every rank is gone and all their output is written, or given up.
     pub fn outcome(&self) -> Option<Outcome> {
-        if self.unfinished > 0 || self.unwritten > 0 {
+        self.outcome_on_hosts().filter(|_| self.unwritten == 0)
+    }
+
+    /// Known once every rank is gone and all their output has arrived here.
+    pub fn outcome_on_hosts(&self) -> Option<Outcome> {
+        if self.unfinished > 0 {
             return None;
         }
         let all_heard = self.hosts.iter().all(|host| !host.written_off);

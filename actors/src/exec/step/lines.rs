@@ -33,18 +33,20 @@ impl Splitter {
 /// and another rank's output, so a stream that only one rank writes to passes byte for byte.
 pub struct Merger {
     label: bool,
+    /// The stream is a terminal in raw mode. Only rank 0 has a terminal of its own to end its lines.
+    is_raw: bool,
     /// The rank whose line is unfinished.
     open: Option<u32>,
 }
 
 impl Merger {
-    pub fn new(label: bool) -> Self {
-        Self { label, open: None }
+    pub fn new(label: bool, is_raw: bool) -> Self {
+        Self { label, is_raw, open: None }
     }
 
     pub fn write(&mut self, rank: u32, bytes: &[u8], out: &mut impl Write) -> std::io::Result<()> {
         if self.open.take_if(|open| *open != rank).is_some() {
-            out.write_all(b"\n")?;
+            out.write_all(if self.is_raw { b"\r\n" } else { b"\n" })?;
         }
         if self.label {
             let label = format!("{rank}: ");
@@ -54,6 +56,8 @@ impl Merger {
                 }
                 out.write_all(line)?;
             }
+        } else if self.is_raw && rank != 0 {
+            out.write_all(&bytes.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]))?;
         } else {
             out.write_all(bytes)?;
         }
@@ -67,9 +71,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_raw_terminal_gets_carriage_returns() {
+        let (mut merger, mut out) = (Merger::new(false, true), Vec::new());
+        for (rank, text) in [(0, "a\n$ "), (1, "x\ny\n")] {
+            merger.write(rank, text.as_bytes(), &mut out).unwrap();
+        }
+        assert_eq!(out, b"a\n$ \r\nx\r\ny\r\n");
+    }
+
+    #[test]
     fn lines_stay_whole_and_labelled() {
         let (mut splitters, mut merger, mut out) =
-            ([Splitter::default(), Splitter::default()], Merger::new(true), Vec::new());
+            ([Splitter::default(), Splitter::default()], Merger::new(true, false), Vec::new());
         let mut pieces = Vec::new();
         for (rank, text) in [(0, "a"), (1, "x\ny"), (0, "b\nc\nd"), (1, "z")] {
             pieces.push((rank, splitters[rank as usize].push(text.as_bytes())));

@@ -97,6 +97,7 @@ pub struct Server {
     /// The keeper or the conductor wants this server gone.
     terminated: bool,
     abandoned: bool,
+    has_sent_term: bool,
     output: Outflow<Output>,
     events: Outflow<Event>,
     commands: Inflow,
@@ -128,6 +129,7 @@ impl Server {
             kill_at: None,
             terminated: false,
             abandoned: false,
+            has_sent_term: false,
             output: Outflow::default(),
             events,
             commands: Inflow::default(),
@@ -181,7 +183,10 @@ impl Server {
     fn obey(&mut self, command: Command, now: Instant) {
         match command {
             Command::Signal { signal, grace } => {
-                self.effects.push(Effect::Signal(signal));
+                match (signal, grace) {
+                    (SIGTERM, Some(_)) => self.terminate_ranks(),
+                    _ => self.effects.push(Effect::Signal(signal)),
+                }
                 self.kill_at =
                     self.kill_at.into_iter().chain(grace.and_then(|grace| now.checked_add(grace))).min();
             }
@@ -203,6 +208,13 @@ impl Server {
         self.terminated = true;
         if self.running > 0 {
             self.fail(StepFailure::Terminated { host: self.outline.layout.host(self.host).clone() }, now);
+            self.terminate_ranks();
+        }
+    }
+
+    /// Both the keeper and the conductor may ask, and many programs take a second TERM to mean "now".
+    fn terminate_ranks(&mut self) {
+        if !std::mem::replace(&mut self.has_sent_term, true) {
             self.effects.push(Effect::Signal(SIGTERM));
         }
     }

@@ -282,3 +282,24 @@ fn a_server_stays_for_its_peers_until_it_is_told_to_go() {
     rig.servers[0].on_terminate(rig.now);
     assert!(rig.servers[0].is_done());
 }
+
+#[test]
+fn the_keeper_and_the_conductor_make_one_term_between_them() {
+    let mut rig = started(1);
+    rig.ranks[0].stubborn = true;
+    rig.conductor.interrupt(SIGTERM, rig.now);
+    rig.servers[0].on_terminate(rig.now);
+    rig.finish();
+    assert_eq!(rig.ranks[0].signals, [SIGTERM, SIGKILL]);
+}
+
+#[test]
+fn a_time_limit_spares_a_step_that_only_waits_for_its_reader() {
+    let mut rig = Rig::new(1, Some(SECOND));
+    rig.reader_is_stuck = true;
+    rig.write(0, b"late\n");
+    rig.exit_all();
+    rig.pass(60 * SECOND);
+    rig.reader_is_stuck = false;
+    assert_eq!(rig.finish(), SUCCESS);
+}
