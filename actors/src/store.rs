@@ -6,7 +6,8 @@ use fairing_messages::host::{HostRecord, TokenRecord};
 use fairing_messages::job::{Standing, TaskRecord};
 use fairing_messages::keeper::Definition;
 use fairing_messages::request::{Page, Query};
-use fairing_messages::{JobId, JobKey, TaskId, Timestamp};
+use fairing_messages::share::{ShareChange, StoredShares};
+use fairing_messages::{HostName, JobId, JobKey, TaskId, Timestamp};
 use tokio::sync::oneshot;
 
 #[derive(Clone, Debug)]
@@ -17,7 +18,9 @@ pub enum Change {
     /// The task waits again, so it has no attempt to show.
     Requeued(TaskId),
     Host(HostRecord),
+    HostGone(HostName),
     Token(TokenRecord),
+    Shares(ShareChange),
 }
 
 pub trait Store: Send + Sync {
@@ -43,6 +46,7 @@ pub struct Recovered {
     pub recent: Vec<(Timestamp, u32, JobKey, JobId)>,
     pub hosts: Vec<HostRecord>,
     pub tokens: Vec<TokenRecord>,
+    pub shares: StoredShares,
 }
 
 /// The wall clock, for records.

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use fairing_actors::schedule::Wish;
-use fairing_messages::job::Array;
+use fairing_messages::job::{Array, Warning};
 use fairing_messages::request::Target;
 use fairing_messages::{HostName, JobId};
 use fairing_node::config::parse_size;
+use nix::sys::signal::Signal;
 
 /// A batch and MPI cluster from one binary
 #[derive(Parser)]
@@ -79,6 +80,8 @@ pub enum Command {
     /// Run a command beside a private cluster, and then remove the cluster
     #[command(after_help = "Example: fairing local --hosts 4 --slots 2 -- fairing run -n 8 ./mpi_program")]
     Local(Local),
+    #[command(flatten)]
+    Store(crate::commands::store::Command),
 }
 
 #[derive(Args)]
@@ -101,6 +104,9 @@ pub struct JobOptions {
     /// The time limit, such as 90s or 2h30m
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     time: Option<Duration>,
+    /// Send a signal this long before the time limit, such as USR1@60s
+    #[arg(long, value_name = "SIGNAL@D", requires = "time", value_parser = parse_warning)]
+    pub signal: Option<Warning>,
     /// The job's name [default: the program's]
     #[arg(long)]
     pub name: Option<String>,
@@ -284,6 +290,18 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|_| !text.contains('M'))
         .ok_or_else(|| "give a time above zero with its unit, such as 90s, 15m or 2h30m".into())
+}
+
+fn parse_signal(text: &str) -> Result<u8, String> {
+    let upper = text.to_ascii_uppercase();
+    let named = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper)).parse::<Signal>();
+    let number = named.map(|signal| signal as u8).ok().or(text.parse().ok());
+    number.filter(|number| (1..=64).contains(number)).ok_or_else(|| "give a signal such as USR1 or 10".into())
+}
+
+fn parse_warning(text: &str) -> Result<Warning, String> {
+    let (signal, before) = text.split_once('@').ok_or("give a signal and a time, such as USR1@60s")?;
+    Ok(Warning { signal: parse_signal(signal)?, before: parse_duration(before)? })
 }
 
 fn parse_array(text: &str) -> Result<Array, String> {

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::HostName;
+use crate::job::LaunchError;
 
 /// What a host offers to jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,6 +35,39 @@ pub struct Profile {
 pub enum Tracking {
     Cgroup,
     Subreaper,
+}
+
+/// What holds a job to its share of a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcer {
+    Cgroup2,
+    Cgroup1,
+    /// Memory only: the keeper looks now and then, and can miss a spike.
+    Sampling,
+    /// CPUs only: a mask that a program could widen again.
+    Affinity,
+    None,
+}
+
+/// What a host's keeper has in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confinement {
+    pub tracking: Tracking,
+    pub memory: Enforcer,
+    pub cpus: Enforcer,
+    /// Ranks get cores of their own.
+    pub binding: bool,
+}
+
+/// Why a host has taken itself out of service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// It cannot apply the manager's settings.
+    Settings(LaunchError),
+    /// Several launches in a row have failed, and this is the latest cause.
+    Launches(LaunchError),
 }
 
 /// A member of the cluster, as stored.
@@ -69,7 +103,7 @@ pub struct HostView {
     pub name: HostName,
     pub state: HostState,
     pub profile: Option<Profile>,
-    pub tracking: Option<Tracking>,
+    pub confinement: Option<Confinement>,
     pub used_slots: u32,
     pub load: Load,
 }

@@ -71,6 +71,10 @@ impl Timestamp {
     }
 }
 
+/// A reading of one host's `CLOCK_BOOTTIME`, which cannot be set and runs on while the machine sleeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uptime(pub std::time::Duration);
+
 /// A host's name in the cluster, in lower case. It need not resolve.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]

@@ -42,6 +42,13 @@ pub struct Array {
     pub limit: Option<u32>,
 }
 
+/// A signal that comes before the time limit does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub signal: u8,
+    pub before: Duration,
+}
+
 /// The part of a job that any user may see.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -53,6 +60,7 @@ pub struct JobSpec {
     /// Jobs that must succeed first.
     pub after: Vec<JobId>,
     pub rerun: bool,
+    pub warning: Option<Warning>,
     /// Where a batch job writes. A foreground job has no files and no program: its client starts a step.
     pub files: Option<OutputFiles>,
 }
@@ -112,6 +120,8 @@ pub struct LaunchError {
 pub enum LaunchStage {
     /// The host's own preparations, which no job can get wrong.
     Prepare,
+    /// The site's prolog or epilog. Here `errno` is 0 unless it could not be run at all.
+    Hook(Option<Exit>),
     User,
     Directory,
     Output,
@@ -121,6 +131,11 @@ pub enum LaunchStage {
 }
 
 impl LaunchError {
+    /// Nothing of the job has run, and another host may do better.
+    pub fn is_hosts_fault(&self) -> bool {
+        matches!(self.stage, LaunchStage::Prepare | LaunchStage::Hook(_))
+    }
+
     /// What a shell does with the same mistake.
     pub fn exit(&self) -> Exit {
         const ENOENT: i32 = 2;
@@ -145,14 +160,42 @@ pub enum Cause {
     Timeout {
         limit: Duration,
     },
-    /// The host came back without it.
+    /// The limit and the peak are in bytes.
+    OutOfMemory {
+        host: HostName,
+        limit: u64,
+        peak: u64,
+    },
     Lost {
         host: HostName,
+        how: Loss,
     },
     /// The keeper was told to end everything.
     Shutdown,
     DependencyFailed(JobId),
     Step(StepFailure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    /// The host came back without it.
+    Restart,
+    /// It may be rerun, and its host was cut off for longer than the lease.
+    Lease,
+    /// The host stayed away for `lost_timeout`.
+    Silence,
+    Removal,
+}
+
+/// What an attempt has used on one host, from its start. So a repeat replaces, and never adds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_micros: u64,
+    /// In bytes, as are the rest.
+    pub peak_memory: u64,
+    pub read: u64,
+    pub written: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,6 +211,7 @@ impl Outcome {
             Some(Cause::Cancelled { .. } | Cause::Abandoned | Cause::DependencyFailed(_))
             | Some(Cause::Step(StepFailure::Interrupted { .. })) => State::Cancelled,
             Some(Cause::Timeout { .. }) => State::Timeout,
+            Some(Cause::OutOfMemory { .. }) => State::OutOfMemory,
             Some(Cause::Lost { .. } | Cause::Shutdown) => State::Lost,
             None | Some(Cause::NotStarted(_) | Cause::Step(_)) => State::Failed,
         }
@@ -194,11 +238,13 @@ pub enum State {
     Pending,
     Held,
     Running,
+    Suspended,
     Unknown,
     Completed,
     Failed,
     Cancelled,
     Timeout,
+    OutOfMemory,
     Lost,
 }
 
@@ -208,11 +254,13 @@ impl State {
             Self::Pending => "pending",
             Self::Held => "held",
             Self::Running => "running",
+            Self::Suspended => "suspended",
             Self::Unknown => "unknown",
             Self::Completed => "completed",
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
             Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
             Self::Lost => "lost",
         }
     }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Routed;
-use crate::host::Tracking;
-use crate::job::{JobRecord, Outcome, Program};
+use crate::host::{Confinement, Fault};
+use crate::job::{Cause, JobRecord, Outcome, Program, Usage};
+use crate::settings::{HostSettings, Version};
 use crate::step::Plan;
-use crate::{AttemptId, HostName, JobId, JobKey, KeeperId, OsText, StepId};
+use crate::{AttemptId, HostName, JobId, JobKey, KeeperId, OsText, StepId, Uptime};
 
 /// All that a host needs to know about a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +27,12 @@ pub enum Order {
     /// No more launches of this job will come without a new definition.
     Forget(JobId),
     Launch(Launch),
-    Stop(AttemptId),
+    /// With a cause, when the attempt has met a limit on another host.
+    Stop(AttemptId, Option<Cause>),
+    /// Whether the attempt should be suspended. Its time limit stands still while it is.
+    Suspend(AttemptId, bool),
+    /// Goes to every host of the attempt.
+    Signal(AttemptId, u8),
     /// The attempt's end is on the manager's disk.
     Stored(AttemptId),
 }
@@ -38,23 +44,45 @@ pub struct Launch {
     pub keeper: KeeperId,
     /// This seat runs the batch program and keeps the time. The others only make room for steps.
     pub first: bool,
+    /// An earlier attempt may have run, so its output is kept.
+    pub is_rerun: bool,
+    pub slots: u32,
     pub gpus: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobsReport {
     /// Present when the report lists everything that the keeper holds. Nothing else proves absence.
-    pub complete: Option<(KeeperId, Tracking)>,
+    pub complete: Option<KeeperId>,
+    /// These are past their prolog, and can take steps. A complete report lists all that have not ended
+    /// either here or in `preparing`.
     pub seated: Vec<AttemptId>,
+    pub preparing: Vec<AttemptId>,
+    pub usage: Vec<(AttemptId, Usage)>,
     /// Nothing of these remains on the host.
-    pub ended: Vec<(AttemptId, Outcome)>,
+    pub ended: Vec<(AttemptId, Outcome, Usage)>,
+}
+
+/// The keeper sends this with every complete report, in answer to settings, and whenever it changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    /// Of the settings in force.
+    pub version: Version,
+    pub confinement: Confinement,
+    pub fault: Option<Fault>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToKeeper {
     /// Opens every connection, since a keeper may outlive a change of configuration.
     Site(Site),
+    /// Comes before any launch. Settings that could not be applied come again with every report.
+    Settings(Arc<HostSettings>),
     Orders(Arc<[Order]>),
+    /// Jobs that may be rerun are killed at this time unless a later one comes, and after it none starts.
+    Lease(Uptime),
+    /// Report the usage of all that is running.
+    Sample,
     /// Forget all definitions, and send a complete report.
     Census,
     /// Start this step's server, unless that was done before.
@@ -66,6 +94,7 @@ pub enum ToKeeper {
 pub struct Site {
     pub name: HostName,
     pub libpmix: OsText,
+    pub slots: u32,
     pub has_gpus: bool,
     /// Where other hosts reach this one.
     pub addresses: Vec<IpAddr>,
@@ -89,6 +118,7 @@ pub struct Briefing {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromKeeper {
     Jobs(JobsReport),
+    Condition(Condition),
     /// The step has no server here, and will not get one.
     StepGone(StepId, Option<crate::job::LaunchError>),
 }

@@ -16,12 +16,14 @@ pub mod pmi;
 pub mod rank;
 pub mod report;
 pub mod request;
+pub mod settings;
+pub mod share;
 pub mod step;
 
 mod ids;
 mod index_set;
 mod text;
 
-pub use ids::{AttemptId, BadHostName, HostName, JobId, JobKey, KeeperId, StepId, TaskId, Timestamp};
+pub use ids::{AttemptId, BadHostName, HostName, JobId, JobKey, KeeperId, StepId, TaskId, Timestamp, Uptime};
 pub use index_set::{BadIndexSet, IndexSet};
 pub use text::{Environment, OsText};

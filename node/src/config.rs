@@ -27,6 +27,10 @@ pub struct Config {
     pub admin_hosts: Vec<HostName>,
     #[serde(with = "humantime_serde")]
     pub host_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub keep_history: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub certificate_lifetime: Duration,
 }
 
 impl Default for Config {
@@ -42,6 +46,8 @@ impl Default for Config {
             admins: Vec::new(),
             admin_hosts: Vec::new(),
             host_timeout: Duration::from_secs(60),
+            keep_history: None,
+            certificate_lifetime: Duration::from_secs(366 * 86_400),
         }
     }
 }

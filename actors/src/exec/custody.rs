@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairing_messages::host::Tracking;
-use fairing_messages::job::{Cause, Exit, LaunchError, Outcome};
+use fairing_messages::job::{Cause, Exit, LaunchError, Outcome, Usage};
 use fairing_messages::keeper::{Definition, FromKeeper, JobsReport, Launch, Order, Site, ToKeeper};
 use fairing_messages::step::Plan;
 use fairing_messages::{AttemptId, JobId, KeeperId, StepId};
@@ -79,6 +79,7 @@ impl Custody {
             ToKeeper::Orders(orders) => orders.iter().for_each(|order| self.obey(order, now)),
             ToKeeper::Site(site) => self.effects.push(Effect::Configure(site)),
             ToKeeper::Census => self.take_census(),
+            ToKeeper::Settings(_) | ToKeeper::Lease(_) | ToKeeper::Sample => {}
             ToKeeper::StartStep(plan) => self.start_step(plan),
         }
     }
@@ -92,11 +93,14 @@ impl Custody {
                 self.effects.extend(self.definitions.remove(job).map(|_| Effect::Forget(*job)))
             }
             Order::Launch(launch) => self.launch(launch, now),
-            Order::Stop(attempt) if self.seats.contains_key(attempt) => self.stop(*attempt, None, now),
+            Order::Suspend(..) | Order::Signal(..) => {}
+            Order::Stop(attempt, _) if self.seats.contains_key(attempt) => self.stop(*attempt, None, now),
             // Unless it was inherited, its launch never arrived.
-            Order::Stop(attempt) => {
-                self.news.ended.push((*attempt, self.inherited.get(attempt).cloned().unwrap_or_default()))
-            }
+            Order::Stop(attempt, _) => self.news.ended.push((
+                *attempt,
+                self.inherited.get(attempt).cloned().unwrap_or_default(),
+                Usage::default(),
+            )),
             Order::Stored(attempt) => {
                 self.inherited.remove(attempt);
                 if self.seats.get(attempt).is_some_and(Seat::has_ended) {
@@ -107,7 +111,7 @@ impl Custody {
     }
 
     fn launch(&mut self, launch: &Launch, now: Instant) {
-        let &Launch { attempt, keeper, first, ref gpus } = launch;
+        let &Launch { attempt, keeper, first, ref gpus, .. } = launch;
         let is_new = keeper == self.identity.0
             && !self.seats.contains_key(&attempt)
             && !self.inherited.contains_key(&attempt);
@@ -144,11 +148,15 @@ impl Custody {
 
     fn take_census(&mut self) {
         self.forget_definitions();
-        self.news = JobsReport { complete: Some(self.identity), ..JobsReport::default() };
-        self.news.ended.extend(self.inherited.clone());
+        self.news = JobsReport { complete: Some(self.identity.0), ..JobsReport::default() };
+        self.news.ended.extend(
+            self.inherited.iter().map(|(&attempt, outcome)| (attempt, outcome.clone(), Usage::default())),
+        );
         for (&attempt, seat) in &self.seats {
             match &seat.outcome {
-                Some(outcome) if seat.has_ended() => self.news.ended.push((attempt, outcome.clone())),
+                Some(outcome) if seat.has_ended() => {
+                    self.news.ended.push((attempt, outcome.clone(), Usage::default()))
+                }
                 _ => self.news.seated.push(attempt),
             }
         }
@@ -192,7 +200,7 @@ impl Custody {
     fn report_if_ended(&mut self, attempt: AttemptId) {
         if let Some(seat) = self.seats.get_mut(&attempt).filter(|seat| seat.has_ended()) {
             seat.timer = None;
-            self.news.ended.extend(seat.outcome.clone().map(|outcome| (attempt, outcome)));
+            self.news.ended.extend(seat.outcome.clone().map(|outcome| (attempt, outcome, Usage::default())));
         }
     }
 

@@ -77,6 +77,14 @@ impl Reporter {
 
     fn tell_keeper(&self, message: &ToKeeper) {
         if let Some(keeper) = &self.keeper {
+            if matches!(message, ToKeeper::Census) {
+                keeper.post(&ToKeeper::Settings(Arc::default()), &[], None);
+                keeper.post(
+                    &ToKeeper::Lease(fairing_messages::Uptime(Duration::from_secs(1 << 32))),
+                    &[],
+                    None,
+                );
+            }
             keeper.post(message, &[], None);
         }
     }
@@ -118,6 +126,7 @@ impl Handler<ReporterMessage> for Reporter {
                 self.tell_keeper(&ToKeeper::Census);
             }
             ReporterMessage::FromKeeper(FromKeeper::Jobs(report)) => self.report(Part::Jobs(report)),
+            ReporterMessage::FromKeeper(FromKeeper::Condition(_)) => {}
             ReporterMessage::FromKeeper(FromKeeper::StepGone(step, error)) => {
                 self.steps.do_send(StepGone(step, error))
             }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, Load, Tracking};
-use fairing_messages::job::{Cause, Outcome};
+use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, Load};
+use fairing_messages::job::{Cause, Loss, Outcome};
 use fairing_messages::keeper::{Definition, JobsReport, Launch, Order};
 use fairing_messages::report::{FromHost, Part, ReportList, ToHost};
 use fairing_messages::{AttemptId, JobId, KeeperId, TaskId};
@@ -60,7 +60,6 @@ pub struct ExecHost {
     newest: (u64, u64),
     /// Known from a complete report on the present link.
     keeper: Option<KeeperId>,
-    tracking: Option<Tracking>,
     load: Load,
     expected: BTreeMap<AttemptId, Expected>,
     used_slots: u32,
@@ -79,7 +78,6 @@ impl ExecHost {
             silent: false,
             newest: (0, 0),
             keeper: None,
-            tracking: None,
             load: Load::new(),
             expected: BTreeMap::new(),
             used_slots: 0,
@@ -126,16 +124,16 @@ impl ExecHost {
         self.send_orders();
     }
 
-    fn on_jobs(&mut self, JobsReport { complete, seated, ended }: JobsReport) {
+    fn on_jobs(&mut self, JobsReport { complete, seated, ended, .. }: JobsReport) {
         for &attempt in &seated {
             match self.expected.contains_key(&attempt) {
                 true => self.effects.push(Effect::Event(HostEvent::Seated(attempt))),
-                false => self.orders.push(Order::Stop(attempt)),
+                false => self.orders.push(Order::Stop(attempt, None)),
             }
         }
-        ended.into_iter().for_each(|(attempt, outcome)| self.end(attempt, outcome));
-        let Some((keeper, tracking)) = complete else { return };
-        (self.keeper, self.tracking) = (Some(keeper), Some(tracking));
+        ended.into_iter().for_each(|(attempt, outcome, _)| self.end(attempt, outcome));
+        let Some(keeper) = complete else { return };
+        self.keeper = Some(keeper);
         self.defined.clear();
         let seated: HashSet<AttemptId> = seated.into_iter().collect();
         for attempt in self.expected.keys().copied().collect::<Vec<_>>() {
@@ -183,9 +181,9 @@ impl ExecHost {
         let (Some(keeper), Some(expected)) = (self.keeper, self.expected.get(&attempt)) else { return };
         if expected.ended {
         } else if expected.launch.keeper != keeper {
-            self.end(attempt, Cause::Lost { host: self.record.name.clone() }.into());
+            self.end(attempt, Cause::Lost { host: self.record.name.clone(), how: Loss::Restart }.into());
         } else if expected.stop {
-            self.orders.push(Order::Stop(attempt));
+            self.orders.push(Order::Stop(attempt, None));
         } else if !seated {
             let job = attempt.task.job;
             self.orders.extend(self.defined.insert(job).then(|| Order::Define(expected.definition.clone())));
@@ -256,7 +254,7 @@ impl ExecHost {
             name: self.record.name.clone(),
             state: if self.working_keeper().is_some() { HostState::Up } else { HostState::Unknown },
             profile: self.record.profile.clone(),
-            tracking: self.tracking,
+            confinement: None,
             used_slots: self.used_slots,
             load: self.load.clone(),
         }

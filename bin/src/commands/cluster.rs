@@ -81,7 +81,7 @@ struct HostRow {
 }
 
 impl From<HostView> for HostRow {
-    fn from(HostView { name, state, profile, tracking, used_slots, load }: HostView) -> Self {
+    fn from(HostView { name, state, profile, confinement, used_slots, load }: HostView) -> Self {
         let (profile, used) = (profile.as_ref(), used_slots);
         let capacity = profile.map(|profile| profile.capacity.clone()).unwrap_or_default();
         Self {
@@ -93,7 +93,7 @@ impl From<HostView> for HostRow {
             gpus: capacity.gpus,
             processors: profile.map(|profile| profile.processors),
             load,
-            tracking,
+            tracking: confinement.map(|confinement| confinement.tracking),
             address: profile.map(|profile| profile.address),
             metrics: profile.map(|profile| profile.metrics),
         }

@@ -31,6 +31,7 @@ fn spec(options: &JobOptions, command: &[OsString]) -> JobSpec {
         queue: options.queue.clone().unwrap_or_default(),
         project: options.project.clone(),
         resources: options.wish().for_job(),
+        warning: options.signal,
         ..JobSpec::default()
     }
 }

@@ -5,6 +5,7 @@ mod fences;
 mod inspect;
 mod launch;
 mod steer;
+pub mod store;
 
 use anyhow::{Context, Result};
 use fairing_messages::request::JobRequest;
@@ -31,6 +32,7 @@ pub fn run(cli: Cli) -> Result<u8> {
         Command::Hosts(format) => cluster::hosts(&format),
         Command::Agent(options) => cluster::agent(options),
         Command::Token(options) => cluster::token(&options),
+        Command::Store(command) => store::run(command),
         Command::Local(options) => cluster::local(&options),
     }
 }

@@ -2,7 +2,7 @@
 
 use fairing_messages::HostName;
 use fairing_messages::fence::{FenceError, Holdup, MAX_RESULT};
-use fairing_messages::job::{Cause, Exit, LaunchError, LaunchStage, Outcome};
+use fairing_messages::job::{Cause, Exit, LaunchError, LaunchStage, Loss, Outcome};
 use fairing_messages::step::{RankFault, StepFailure};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -20,7 +20,19 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
         (Some(Cause::Cancelled { by }), _) => format!("cancelled by {by}"),
         (Some(Cause::Abandoned), _) => "cancelled because its `fairing run` went away".into(),
         (Some(Cause::Timeout { limit }), _) => format!("reached its time limit of {}", duration(*limit)),
-        (Some(Cause::Lost { host }), _) => format!("lost: {host} was restarted, or its keeper died"),
+        (Some(Cause::OutOfMemory { host, limit, peak }), _) => {
+            format!(
+                "ran out of memory on {host}: its limit was {}, and its peak {}",
+                size(*limit),
+                size(*peak)
+            )
+        }
+        (Some(Cause::Lost { host, how }), _) => match how {
+            Loss::Restart => format!("lost: {host} was restarted, or its keeper died"),
+            Loss::Lease => format!("lost: {host} was cut off for longer than rerun_timeout"),
+            Loss::Silence => format!("lost: {host} was silent for longer than lost_timeout"),
+            Loss::Removal => format!("lost: {host} was removed from the cluster"),
+        },
         (Some(Cause::Shutdown), _) => "lost: the keeper on its host was shut down".into(),
         (Some(Cause::DependencyFailed(job)), _) => format!("cancelled because job {job} did not succeed"),
         (Some(Cause::Step(failure)), _) => step(failure),
@@ -98,11 +110,13 @@ pub fn holdup(holdup: &Holdup) -> String {
     }
 }
 
-fn launch(LaunchError { stage, subject, errno }: &LaunchError) -> String {
+pub fn launch(LaunchError { stage, subject, errno }: &LaunchError) -> String {
     let errno = Errno::from_raw(*errno);
     let cause = errno.desc();
     match stage {
         LaunchStage::Prepare => format!("the host could not prepare {subject}: {cause}"),
+        LaunchStage::Hook(Some(ending)) => format!("{subject} {}", exit(*ending)),
+        LaunchStage::Hook(None) => format!("cannot run {subject}: {cause}"),
         LaunchStage::User if errno == Errno::ENOENT => {
             format!("the host has no user {subject} with the submitter's uid")
         }

@@ -141,6 +141,7 @@ impl Node {
         let site = Site {
             name: name.clone(),
             libpmix: config.libpmix.clone().into(),
+            slots: profile.capacity.slots,
             has_gpus: config.gpus > 0,
             addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,

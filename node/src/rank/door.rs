@@ -40,6 +40,8 @@ fn variable<T: FromStr>(name: &str, alone: &str) -> Result<T> {
 
 impl Door {
     pub async fn open(transports: Transports) -> super::Result<Self> {
+        // A rank may come to hold a link to every other.
+        crate::sys::open_files::raise();
         // A fence that fails says best why.
         Self::exchange_cards(transports).await.map_err(|error| error.downcast().unwrap_or_else(Error::Join))
     }

@@ -1,6 +1,7 @@
 //! The manager's store: SQLite in WAL mode with full sync. One thread writes, and another reads.
 
 mod read;
+mod shares;
 mod write;
 
 use std::path::Path;
@@ -36,8 +37,10 @@ impl Sqlite {
         crate::home::open_private(path)?;
         let connection = connect(path)?;
         if version(&connection)? == 0 {
-            connection
-                .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"))?;
+            connection.execute_batch(&format!(
+                "BEGIN; {SCHEMA} {} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;",
+                shares::SCHEMA
+            ))?;
         }
         Ok(())
     }

@@ -80,6 +80,8 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             "INSERT OR REPLACE INTO hosts VALUES (?, ?)",
             (record.name.as_str(), json(record)?),
         ),
+        Change::HostGone(name) => execute(connection, "DELETE FROM hosts WHERE name = ?", [name.as_str()]),
+        Change::Shares(change) => super::shares::apply(connection, change),
         Change::Token(record) => {
             execute(connection, "INSERT OR REPLACE INTO tokens VALUES (?, ?)", (record.digest, json(record)?))
         }

@@ -61,8 +61,14 @@ impl Queue {
         let resources = job.spec().resources;
         for (position, seat) in record.seats.iter().enumerate() {
             self.cluster.claim(seat, &resources);
-            let launch =
-                Launch { attempt, keeper: seat.keeper, first: position == 0, gpus: seat.gpus.clone() };
+            let launch = Launch {
+                attempt,
+                keeper: seat.keeper,
+                first: position == 0,
+                is_rerun: attempt.number > 1,
+                slots: seat.ranks * resources.cpus,
+                gpus: seat.gpus.clone(),
+            };
             let launch = Assignment::Launch {
                 definition: job.definition.clone(),
                 launch,

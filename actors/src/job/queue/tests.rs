@@ -32,7 +32,7 @@ impl Disk {
             Change::Standing(id, standing) => self.jobs.get_mut(&id).unwrap().1 = standing,
             Change::Task(task) => _ = self.tasks.insert(task.attempt.task, task),
             Change::Requeued(task) => _ = self.tasks.remove(&task),
-            Change::Host(_) | Change::Token(_) => {}
+            Change::Shares(_) | Change::HostGone(_) | Change::Host(_) | Change::Token(_) => {}
         }
     }
 
@@ -54,7 +54,7 @@ impl Disk {
                 .collect(),
             recent: self.jobs.values().map(|(job, _)| (NOW, 0, job.key, job.record.id)).collect(),
             hosts: vec![record()],
-            tokens: Vec::new(),
+            ..Recovered::default()
         }
     }
 }
