@@ -11,7 +11,6 @@ mod wording;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::Parser;
 use fairing_node::client::ClientError;
 
 const KILLED_BY_SIGPIPE: u8 = 141;
@@ -20,7 +19,7 @@ fn main() -> ExitCode {
     if let Some(status) = fairing_node::run_helper() {
         return status;
     }
-    ExitCode::from(commands::run(cli::Cli::parse()).unwrap_or_else(|error| {
+    ExitCode::from(commands::main().unwrap_or_else(|error| {
         let output_error = match error.downcast_ref() {
             Some(ClientError::Output(cause)) => Some(cause),
             _ => error.downcast_ref(),

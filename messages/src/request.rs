@@ -158,6 +158,7 @@ pub enum Refusal {
     UnknownJob(JobId),
     UnknownTask(TaskId),
     UnknownQueue(String),
+    NameTaken(HostName),
     NotWaiting,
     NotRunning,
     /// An operation on whole jobs was asked of one task.

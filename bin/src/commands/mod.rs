@@ -8,6 +8,7 @@ mod steer;
 pub mod store;
 
 use anyhow::{Context, Result};
+use clap::Parser;
 use fairing_messages::request::JobRequest;
 use fairing_node::client::Client;
 use fairing_node::home::Home;
@@ -15,8 +16,8 @@ use fairing_node::home::Home;
 use crate::cli::{Cli, Command};
 use crate::wording;
 
-pub fn run(cli: Cli) -> Result<u8> {
-    match cli.command {
+pub fn main() -> Result<u8> {
+    match Cli::parse().command {
         Command::Run(options) => launch::run(options),
         Command::Submit(options) => launch::submit(options),
         Command::Jobs(options) => inspect::jobs(&options),

@@ -41,6 +41,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::UnknownJob(job) => format!("there is no job {job}"),
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
         Refusal::UnknownQueue(queue) => format!("there is no queue {queue:?}; the only queue is \"default\""),
+        Refusal::NameTaken(host) => format!("the cluster already has a host named {host}"),
         Refusal::NotWaiting => "the job has nothing left that is waiting to start".into(),
         Refusal::NotRunning => "the job is not running, so no step can start in it".into(),
         Refusal::WholeJobsOnly => "only a whole job can be held or released".into(),
