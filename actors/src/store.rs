@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fairing_messages::greeting::Revocation;
 use fairing_messages::host::{HostRecord, TokenRecord};
 use fairing_messages::job::{Standing, TaskRecord};
 use fairing_messages::keeper::Definition;
@@ -19,6 +20,7 @@ pub enum Change {
     Requeued(TaskId),
     Host(HostRecord),
     HostGone(HostName),
+    Revoked(Revocation),
     Token(TokenRecord),
     Shares(ShareChange),
 }
@@ -45,6 +47,7 @@ pub struct Recovered {
     /// Recent submissions, oldest first, which their clients may still repeat.
     pub recent: Vec<(Timestamp, u32, JobKey, JobId)>,
     pub hosts: Vec<HostRecord>,
+    pub revoked: Vec<Revocation>,
     pub tokens: Vec<TokenRecord>,
     pub shares: StoredShares,
 }

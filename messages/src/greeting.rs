@@ -42,4 +42,15 @@ pub enum JoinRefusal {
     UsedUp,
     #[error("the cluster already has a host named {0}; choose another with --name")]
     NameTaken(HostName),
+    #[error("this host was removed from the cluster")]
+    Removed,
+    #[error("the manager does not know this host, and its certificate has expired")]
+    Stranger,
+}
+
+/// A key that no agent may accept again, and the name that it had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub name: HostName,
+    pub public_key: Vec<u8>,
 }

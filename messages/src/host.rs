@@ -87,6 +87,13 @@ pub struct TokenRecord {
     pub uses_left: u32,
 }
 
+impl TokenRecord {
+    /// For a day after it has expired, its bearer is told so, and not that it is unknown.
+    pub fn is_worth_keeping(&self, now: crate::Timestamp) -> bool {
+        now < self.expires.after(std::time::Duration::from_secs(86_400))
+    }
+}
+
 /// Load values by name.
 pub type Load = BTreeMap<String, f64>;
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fence::{Group, PeerSignal, StepView};
 use crate::frame::{Account, Lane, Routed};
+use crate::greeting::Revocation;
 use crate::job::User;
 use crate::report::{FromHost, ToHost};
 use crate::request::{Answer, Request};
@@ -37,6 +38,8 @@ pub enum PeerMessage {
     Locate(HostName),
     Located(HostName, Option<SocketAddr>),
     Step(StepMessage),
+    /// From the manager: all of them on a new link, and then each as it is made.
+    Revoked(Vec<Revocation>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

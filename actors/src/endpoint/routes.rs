@@ -136,9 +136,14 @@ impl Routes {
 
     pub fn closed(&mut self, host: &HostName, id: LinkId, now: Instant) {
         if self.routes.get(host).is_some_and(|route| route.link.id == id) {
-            self.drop_route(host);
-            self.keep_manager(now);
+            self.sever(host, now);
         }
+    }
+
+    /// Closes whatever link there is to the host.
+    pub fn sever(&mut self, host: &HostName, now: Instant) {
+        self.drop_route(host);
+        self.keep_manager(now);
     }
 
     /// Calls the manager, unless there is a route to it.

@@ -44,6 +44,8 @@ pub enum SwitchboardEvent {
     CallFailed(HostName, LinkId),
     CalledBy(HostName, oneshot::Sender<Option<Link>>),
     Closed(HostName, LinkId),
+    /// A key of this name has been revoked.
+    Sever(HostName),
 }
 
 crate::notices!(Mail, LinkEvent, Dial, SwitchboardEvent);
@@ -142,6 +144,7 @@ impl Handler<SwitchboardEvent> for Switchboard {
             SwitchboardEvent::CalledBy(host, listener) => {
                 _ = listener.send(self.routes.called_by(&host, now))
             }
+            SwitchboardEvent::Sever(host) => self.routes.sever(&host, now),
             SwitchboardEvent::Closed(host, id) => self.routes.closed(&host, id, now),
         }
         self.settle(ctx);

@@ -3,9 +3,11 @@
 mod actor;
 mod directory;
 mod exec_host;
+mod membership;
 mod roster;
 
 pub use actor::{HostActor, HostContext, HostEvents, HostMessage};
 pub use directory::Directory;
 pub use exec_host::{Assignment, Effect, ExecHost, HostEvent};
+pub use membership::Membership;
 pub use roster::{Roster, RosterMessage, TokenMint};

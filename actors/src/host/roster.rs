@@ -1,51 +1,24 @@
-//! Who may join the cluster.
+//! The actor that admits and expels hosts.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, Context, Handler};
-use fairing_messages::greeting::JoinRefusal;
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use fairing_messages::HostName;
+use fairing_messages::greeting::{JoinRefusal, Revocation};
 use fairing_messages::host::{HostRecord, TokenRecord};
-use fairing_messages::request::{Reply, Token};
-use fairing_messages::{HostName, Timestamp};
+use fairing_messages::peer::PeerMessage;
+use fairing_messages::request::{Answer, Refusal, Reply, Token};
+use metrics::counter;
 use tokio::sync::oneshot;
 use tracing::info;
 
-use super::{HostActor, HostContext};
+use super::{HostActor, HostContext, Membership};
+use crate::endpoint::{LinkEvent, Mail};
 use crate::job::Ticket;
 use crate::store::{Change, timestamp};
 use crate::supervise::Vital;
-
-/// The members' keys, and the tokens by their digest.
-struct Membership {
-    keys: HashMap<HostName, Vec<u8>>,
-    tokens: HashMap<[u8; 32], TokenRecord>,
-}
-
-impl Membership {
-    /// Returns the token as it now stands, or nothing if this very host had joined already.
-    fn admit(
-        &mut self,
-        digest: [u8; 32],
-        host: &HostRecord,
-        now: Timestamp,
-    ) -> Result<Option<TokenRecord>, JoinRefusal> {
-        let token = self.tokens.get_mut(&digest).ok_or(JoinRefusal::UnknownToken)?;
-        match self.keys.get(&host.name) {
-            _ if token.expires <= now => Err(JoinRefusal::Expired),
-            // Its certificate was lost on the way.
-            Some(key) if *key == host.public_key => Ok(None),
-            _ if token.uses_left == 0 => Err(JoinRefusal::UsedUp),
-            Some(_) => Err(JoinRefusal::NameTaken(host.name.clone())),
-            None => {
-                token.uses_left -= 1;
-                self.keys.insert(host.name.clone(), host.public_key.clone());
-                Ok(Some(token.clone()))
-            }
-        }
-    }
-}
 
 /// Makes a new token, and gives the digest of its secret.
 pub type TokenMint = Box<dyn Fn() -> (Token, [u8; 32])>;
@@ -62,12 +35,26 @@ pub enum RosterMessage {
         host: HostRecord,
         answer: oneshot::Sender<Result<(), JoinRefusal>>,
     },
+    /// A caller has shown a certificate from the cluster's CA, with this name and key.
+    Recognise {
+        host: HostRecord,
+        has_expired: bool,
+        answer: oneshot::Sender<Result<(), JoinRefusal>>,
+    },
+    /// Revokes the host's key, and closes its links. The name stays taken.
+    Expel(HostName, Ticket),
+    /// Frees the name.
+    Forget(HostName),
+    /// Adds members that can never connect.
+    Simulate(Vec<HostRecord>, Ticket),
+    Link(LinkEvent),
 }
 
 crate::notices!(RosterMessage);
 
 pub struct Roster {
     membership: Membership,
+    linked: HashSet<HostName>,
     mint: TokenMint,
     shared: Arc<HostContext>,
     _vital: Vital,
@@ -75,22 +62,40 @@ pub struct Roster {
 
 impl Roster {
     /// Starts an actor for each of `hosts`.
-    pub fn new(
-        hosts: Vec<HostRecord>,
-        tokens: Vec<TokenRecord>,
-        mint: TokenMint,
-        shared: HostContext,
-    ) -> Self {
-        let keys = hosts.iter().map(|host| (host.name.clone(), host.public_key.clone())).collect();
-        let tokens = tokens.into_iter().map(|token| (token.digest, token)).collect();
+    pub fn new(hosts: Vec<HostRecord>, membership: Membership, mint: TokenMint, shared: HostContext) -> Self {
         let shared = Arc::new(shared);
         hosts.into_iter().for_each(|host| HostActor::enrol(host, &shared));
-        Self { membership: Membership { keys, tokens }, mint, shared, _vital: Vital("roster") }
+        Self { membership, linked: HashSet::new(), mint, shared, _vital: Vital("roster") }
     }
 
-    fn once_stored(&self, changes: Vec<Change>, then: impl FnOnce() + 'static) {
-        let stored = self.shared.store.commit(changes);
-        actix::spawn(async move { stored.await.map(|()| then()) });
+    fn once_stored(&self, changes: Vec<Change>, ctx: &mut Context<Self>, then: impl FnOnce(&Self) + 'static) {
+        let stored = self.shared.store.commit(changes).into_actor(self);
+        ctx.spawn(stored.map(|stored, roster, _| stored.map_or((), |()| then(roster))));
+    }
+
+    fn answer(&self, ticket: Ticket, answer: Answer) {
+        self.shared.mail.do_send(ticket.answer(answer));
+    }
+
+    fn enrol(&self, host: HostRecord) -> Change {
+        HostActor::enrol(host.clone(), &self.shared);
+        Change::Host(host)
+    }
+
+    /// Each agent that hears of it closes its own link to the host, the manager included.
+    fn revoke(&mut self, name: &HostName, ticket: Option<Ticket>, ctx: &mut Context<Self>) {
+        let revoked = Vec::from_iter(self.membership.revoke(name));
+        self.once_stored(revoked.iter().cloned().map(Change::Revoked).collect(), ctx, move |roster| {
+            revoked.iter().for_each(|key| info!(host = %key.name, "certificate revoked"));
+            ticket.into_iter().for_each(|ticket| roster.answer(ticket, Ok(Reply::Done(Vec::new()))));
+            roster.linked.iter().for_each(|host| roster.tell(host, &revoked));
+        });
+    }
+
+    fn tell(&self, host: &HostName, revoked: &[Revocation]) {
+        if !revoked.is_empty() {
+            self.shared.mail.do_send(Mail::new(host.clone(), PeerMessage::Revoked(revoked.into())));
+        }
     }
 }
 
@@ -101,14 +106,17 @@ impl Actor for Roster {
 impl Handler<RosterMessage> for Roster {
     type Result = ();
 
-    fn handle(&mut self, message: RosterMessage, _: &mut Context<Self>) {
+    fn handle(&mut self, message: RosterMessage, ctx: &mut Context<Self>) {
         match message {
             RosterMessage::Token { ticket, uses, lifetime } => {
-                let ((token, digest), mail) = ((self.mint)(), self.shared.mail.clone());
-                let record = TokenRecord { digest, expires: timestamp().after(lifetime), uses_left: uses };
-                self.membership.tokens.insert(digest, record.clone());
-                self.once_stored(vec![Change::Token(record)], move || {
-                    mail.do_send(ticket.answer(Ok(Reply::Token(token))))
+                if let Some(trouble) = self.shared.store.trouble() {
+                    return self.answer(ticket, Err(Refusal::Store(trouble)));
+                }
+                let ((token, digest), now) = ((self.mint)(), timestamp());
+                let record = TokenRecord { digest, expires: now.after(lifetime), uses_left: uses };
+                self.membership.add_token(record.clone(), now);
+                self.once_stored(vec![Change::Token(record)], ctx, |roster| {
+                    roster.answer(ticket, Ok(Reply::Token(token)))
                 });
             }
             RosterMessage::Join { digest, host, answer } => {
@@ -117,39 +125,45 @@ impl Handler<RosterMessage> for Roster {
                     Ok(None) => Vec::new(),
                     Ok(Some(token)) => {
                         info!(host = %host.name, "host joined");
-                        HostActor::enrol(host.clone(), &self.shared);
-                        vec![Change::Token(token), Change::Host(host)]
+                        vec![Change::Token(token), self.enrol(host)]
                     }
                 };
-                self.once_stored(changes, move || _ = answer.send(Ok(())));
+                self.once_stored(changes, ctx, |_| _ = answer.send(Ok(())));
             }
+            RosterMessage::Recognise { host, has_expired, answer } => {
+                let verdict = self.membership.recognise(&host, has_expired);
+                match verdict {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        info!(host = %host.name, "host that the store did not know is back");
+                        drop(self.shared.store.commit(vec![self.enrol(host)]));
+                    }
+                    Err(_) => counter!("fairing_reports_total", "outcome" => "unknown_host").increment(1),
+                }
+                let _ = answer.send(verdict.map(drop));
+            }
+            RosterMessage::Expel(name, ticket) => self.revoke(&name, Some(ticket), ctx),
+            RosterMessage::Forget(name) => {
+                // A key that was only forgotten would be let in again, as after a restore.
+                self.revoke(&name, None, ctx);
+                self.membership.forget(&name);
+                drop(self.shared.store.commit(vec![Change::HostGone(name)]));
+            }
+            RosterMessage::Simulate(hosts, ticket) => {
+                if let Err(taken) = self.membership.simulate(&hosts) {
+                    return self.answer(ticket, Err(Refusal::NameTaken(taken)));
+                }
+                let changes =
+                    hosts.into_iter().map(|host| self.enrol(HostRecord { public_key: Vec::new(), ..host }));
+                self.once_stored(changes.collect(), ctx, |roster| {
+                    roster.answer(ticket, Ok(Reply::Done(Vec::new())))
+                });
+            }
+            RosterMessage::Link(LinkEvent::Up(host)) => {
+                self.tell(&host, &self.membership.revocations());
+                self.linked.insert(host);
+            }
+            RosterMessage::Link(LinkEvent::Lost(host)) => _ = self.linked.remove(&host),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_token_admits_what_it_says_and_no_more() {
-        let host = |name: &str, key| HostRecord {
-            name: name.parse().unwrap(),
-            public_key: vec![key],
-            profile: None,
-        };
-        let token = TokenRecord { digest: [1; 32], expires: Timestamp(10), uses_left: 2 };
-        let mut membership = Membership { keys: HashMap::new(), tokens: [(token.digest, token)].into() };
-        let mut admit = |digest, host, now| {
-            membership.admit([digest; 32], &host, Timestamp(now)).map(|token| token.is_some())
-        };
-
-        assert_eq!(admit(2, host("a", 1), 0), Err(JoinRefusal::UnknownToken));
-        assert_eq!(admit(1, host("a", 1), 10), Err(JoinRefusal::Expired));
-        assert_eq!(admit(1, host("a", 1), 0), Ok(true));
-        assert_eq!(admit(1, host("a", 2), 0), Err(JoinRefusal::NameTaken("a".parse().unwrap())));
-        assert_eq!(admit(1, host("b", 2), 0), Ok(true));
-        assert_eq!(admit(1, host("b", 2), 0), Ok(false), "a repeat uses nothing up");
-        assert_eq!(admit(1, host("c", 3), 0), Err(JoinRefusal::UsedUp));
     }
 }

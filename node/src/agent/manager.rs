@@ -7,7 +7,7 @@ use std::sync::Arc;
 use actix::{Actor, Addr, AsyncContext, Context, Recipient};
 use anyhow::Result;
 use fairing_actors::endpoint::Mail;
-use fairing_actors::host::{Directory, HostContext, Roster};
+use fairing_actors::host::{Directory, HostContext, Membership, Roster};
 use fairing_actors::job::{Jobs, Policy, Queue, Reception};
 use fairing_actors::store::Store;
 use fairing_messages::host::{HostRecord, Profile};
@@ -64,7 +64,8 @@ impl Manager {
                 digest(&secret),
             )
         });
-        let roster = Roster::new(recovered.hosts, recovered.tokens, mint, shared).start();
+        let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
+        let roster = Roster::new(recovered.hosts, membership, mint, shared).start();
         let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
         let policy = Policy {
             manager_uid: nix::unistd::geteuid().as_raw(),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use actix::{Addr, Recipient};
 use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
 use fairing_actors::exec::{Desk, DeskMessage, Relay, RelayMessage, Reporter, ReporterMessage};
-use fairing_actors::host::HostMessage;
+use fairing_actors::host::{HostMessage, RosterMessage};
 use fairing_actors::job::{ReceptionMessage, Ticket};
 use fairing_actors::pool::PoolMessage;
 use fairing_messages::HostName;
@@ -44,6 +44,9 @@ impl Router {
             (PeerMessage::Located(host, address), _) if from_manager => {
                 self.switchboard.do_send(SwitchboardEvent::Located(host, address))
             }
+            (PeerMessage::Revoked(keys), _) if from_manager => {
+                keys.into_iter().for_each(|key| self.switchboard.do_send(SwitchboardEvent::Sever(key.name)))
+            }
             (PeerMessage::Request(id, user, request), Some(manager)) => {
                 manager.reception.do_send(ReceptionMessage::Request(
                     ticket(id),
@@ -75,6 +78,7 @@ impl Router {
         debug!(?event, "link");
         if let Some(manager) = &self.manager {
             manager.reception.do_send(ReceptionMessage::Link(event.clone()));
+            manager.roster.do_send(RosterMessage::Link(event.clone()));
             if let LinkEvent::Lost(host) = &event {
                 manager.hosts.send(host, HostMessage::LinkLost);
             }

@@ -81,6 +81,7 @@ pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
         )?,
         recent,
         hosts: all(connection, "SELECT record FROM hosts", (), |row| parse(row, 0))?,
+        revoked: all(connection, "SELECT record FROM revocations", (), |row| parse(row, 0))?,
         tokens: all(connection, "SELECT record FROM tokens", (), |row| parse(row, 0))?,
         shares: super::shares::recover(connection)?,
     })

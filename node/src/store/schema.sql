@@ -43,3 +43,8 @@ CREATE TABLE tokens (
     digest BLOB PRIMARY KEY,
     record TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE revocations (
+    public_key BLOB PRIMARY KEY,
+    record     TEXT NOT NULL
+) STRICT;

@@ -81,6 +81,11 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             (record.name.as_str(), json(record)?),
         ),
         Change::HostGone(name) => execute(connection, "DELETE FROM hosts WHERE name = ?", [name.as_str()]),
+        Change::Revoked(record) => execute(
+            connection,
+            "INSERT OR IGNORE INTO revocations VALUES (?, ?)",
+            (&record.public_key, json(record)?),
+        ),
         Change::Shares(change) => super::shares::apply(connection, change),
         Change::Token(record) => {
             execute(connection, "INSERT OR REPLACE INTO tokens VALUES (?, ?)", (record.digest, json(record)?))

@@ -32,7 +32,11 @@ impl Disk {
             Change::Standing(id, standing) => self.jobs.get_mut(&id).unwrap().1 = standing,
             Change::Task(task) => _ = self.tasks.insert(task.attempt.task, task),
             Change::Requeued(task) => _ = self.tasks.remove(&task),
-            Change::Shares(_) | Change::HostGone(_) | Change::Host(_) | Change::Token(_) => {}
+            Change::Shares(_)
+            | Change::HostGone(_)
+            | Change::Revoked(_)
+            | Change::Host(_)
+            | Change::Token(_) => {}
         }
     }
 
