@@ -1,5 +1,7 @@
 //! The one exchange on a new TLS connection, before it becomes a link.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::HostName;
@@ -12,6 +14,8 @@ pub enum Greeting {
     Member(HostName),
     /// A newcomer asks the manager for a certificate.
     Join(Application),
+    /// A member asks the manager for a new certificate for the same key.
+    Renew(HostName),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,10 +30,15 @@ pub enum Welcome {
     Linked,
     /// The two hosts called each other at once, and the other connection wins.
     Crossed,
-    Joined {
-        certificate: Vec<u8>,
-    },
+    Certified(Grant),
     Refused(JoinRefusal),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    pub certificate: Vec<u8>,
+    /// A span and not a time, since the two clocks may differ.
+    pub renew_after: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

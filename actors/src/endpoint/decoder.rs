@@ -28,7 +28,7 @@ pub struct Arrival<'a> {
     pub head: &'a [u8],
     /// Shorter than the header says, if its buffer was.
     pub payload: Option<Buffer>,
-    lane: Lane,
+    pub(super) lane: Lane,
     owed: &'a Arc<Owed>,
 }
 
@@ -41,6 +41,11 @@ impl Arrival<'_> {
 
 /// Takes a link's messages as they arrive.
 pub trait Inbox {
+    /// A message has begun that may be slow to come. An error ends the link.
+    fn expect(&mut self, _: Lane, _: MessageHeader) -> Result<(), LinkError> {
+        Ok(())
+    }
+
     fn room(&mut self, lane: Lane, header: MessageHeader, head: &[u8]) -> Room;
 
     /// No more bytes will come, so room for those that wait must be found however it can.
@@ -206,7 +211,7 @@ impl Assembly {
             if self.front.is_empty() {
                 bytes = self.deliver_in_place(bytes, owed, inbox)?;
             }
-            let Some(header) = self.fill_front(&mut bytes)? else { break };
+            let Some(header) = self.fill_front(&mut bytes, inbox)? else { break };
             if self.payload.is_none() && header.payload > 0 {
                 let Room::Buffer(mut buffer) =
                     inbox.room(self.lane, header, &self.front[MessageHeader::LEN..])
@@ -252,14 +257,20 @@ impl Assembly {
 
     /// Returns the header once it and the head are whole. The head grows only as its bytes come.
     #[inline]
-    fn fill_front(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageHeader>, FrameError> {
+    fn fill_front(
+        &mut self,
+        bytes: &mut &[u8],
+        inbox: &mut impl Inbox,
+    ) -> Result<Option<MessageHeader>, LinkError> {
         loop {
             let missing = MessageHeader::LEN + self.header.map_or(0, |header| header.head) - self.front.len();
             let (part, rest) = bytes.split_at(missing.min(bytes.len()));
             self.front.extend_from_slice(part);
             *bytes = rest;
             match (self.header, self.front.first_chunk()) {
-                (None, Some(header)) => self.header = Some(MessageHeader::parse(header)?),
+                (None, Some(header)) => {
+                    inbox.expect(self.lane, *self.header.insert(MessageHeader::parse(header)?))?
+                }
                 (header, _) => return Ok(header.filter(|_| part.len() == missing)),
             }
         }

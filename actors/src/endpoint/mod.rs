@@ -5,6 +5,7 @@
 //! The [`Switchboard`] keeps one endpoint for each peer of an agent.
 
 mod actor;
+mod allowance;
 mod completion;
 mod credit;
 mod decoder;
@@ -20,6 +21,7 @@ mod tests;
 mod typed;
 
 pub use actor::{Crank, Endpoint, Owner, Stocks, Turn};
+pub use allowance::Allowance;
 pub use completion::Completion;
 pub use credit::Receipt;
 pub use decoder::{Arrival, Decoder, Inbox, Room};

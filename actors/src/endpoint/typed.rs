@@ -6,7 +6,8 @@ use fairing_messages::codec;
 use fairing_messages::frame::{HandlerId, Lane, MessageHeader};
 use serde::de::DeserializeOwned;
 
-use super::{Arrival, Inbox, LinkError, Owner, Receipt, Room, Stocks};
+use super::allowance::Claim;
+use super::{Allowance, Arrival, Inbox, LinkError, Owner, Receipt, Room, Stocks};
 use crate::pool::{Buffer, NoBuffer, PoolMessage};
 
 /// A message that has arrived.
@@ -41,11 +42,19 @@ pub trait Recipients: Unpin + 'static {
 pub struct TypedInbox<R> {
     recipients: R,
     stocks: Stocks,
+    allowance: Option<Allowance>,
+    /// For each lane's message in the making.
+    claims: [Option<Claim>; 2],
 }
 
 impl<R> TypedInbox<R> {
     pub fn new(recipients: R, pool: &Recipient<PoolMessage>) -> Self {
-        Self { recipients, stocks: Stocks::new(pool) }
+        Self { recipients, stocks: Stocks::new(pool), allowance: None, claims: Default::default() }
+    }
+
+    /// For a sender that is not trusted.
+    pub fn within(self, allowance: Allowance) -> Self {
+        Self { allowance: Some(allowance), ..self }
     }
 }
 
@@ -60,11 +69,18 @@ impl<R: Recipients> Owner for TypedInbox<R> {
 }
 
 impl<R: Recipients> Inbox for TypedInbox<R> {
+    fn expect(&mut self, lane: Lane, header: MessageHeader) -> Result<(), LinkError> {
+        self.claims[lane as usize] =
+            self.allowance.as_ref().map(|allowance| allowance.claim(header)).transpose()?;
+        Ok(())
+    }
+
     fn room(&mut self, lane: Lane, header: MessageHeader, _head: &[u8]) -> Room {
         self.stocks.take(lane, header).map_or(Room::Later, |buffer| Room::Buffer(buffer.unwrap_or_default()))
     }
 
     fn deliver(&mut self, mut arrival: Arrival<'_>) -> Result<(), LinkError> {
+        self.claims[arrival.lane as usize] = None;
         if arrival.header.handler != HandlerId::TYPED {
             metrics::counter!("fairing_endpoint_unknown_handler_total").increment(1);
             return Ok(());

@@ -44,6 +44,11 @@ pub(super) async fn establish(node: &Node) -> Result<(Identity, TcpListener)> {
         (Some(known), _) => known,
         (None, Some(token)) => join(home, chosen_name(node)?, token).await?,
         (None, None) => {
+            ensure!(
+                !home.nameplate().exists(),
+                "{} is missing; on a manager, bring it back with `fairing restore FILE`, and on another host delete {folder} and join afresh",
+                Identity::path(home).display()
+            );
             Sqlite::create(&store_path(home))?;
             Identity::found(chosen_name(node)?)?
         }
@@ -108,19 +113,23 @@ async fn join(home: &Home, name: HostName, token: &Token) -> Result<Identity> {
             ))
         });
         match answer.await {
-            Ok((Welcome::Joined { certificate }, authority)) => {
+            Ok((Welcome::Certified(grant), authority)) => {
                 let (manager, manager_addresses) = (token.manager.clone(), token.addresses.clone());
-                return Ok(Identity {
+                let mut identity = Identity {
                     name,
                     key: key.serialize_der(),
-                    certificate,
+                    certificate: Vec::new(),
+                    fresh: Default::default(),
+                    revoked: Vec::new(),
                     authority,
                     authority_key: None,
                     manager,
                     manager_addresses,
                     listen: None,
                     slots: None,
-                });
+                };
+                identity.adopt(grant);
+                return Ok(identity);
             }
             Ok((Welcome::Refused(refusal), _)) => bail!("cannot join: {refusal}"),
             Ok(_) => bail!("cannot join: {address} is not the manager"),

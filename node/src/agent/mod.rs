@@ -1,9 +1,11 @@
 //! The assembly of an agent: which actors there are, and who holds whose address.
 
+mod credentials;
 mod founding;
 mod keeper_link;
 mod manager;
 mod peers;
+mod renewal;
 mod router;
 mod sessions;
 
@@ -23,6 +25,7 @@ use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
+use self::credentials::Credentials;
 use self::manager::Manager;
 use self::peers::{Dialler, Peers};
 use self::router::Router;
@@ -30,7 +33,6 @@ use crate::config::Config;
 use crate::home::{self, Home};
 use crate::identity::Identity;
 use crate::link::listen_on;
-use crate::link::tls::Tls;
 use crate::{keeper, metrics, sensors, step_server, sys};
 
 const CLUSTER_PORT: u16 = 7460;
@@ -66,7 +68,7 @@ impl Node {
         let _lock = self.home.claim()?;
         sys::open_files::raise();
         let system = System::new();
-        system.block_on(self.start())?;
+        let site = system.block_on(self.start())?;
         let status = system.run_with_code()?;
         if self.private {
             keeper::wait_until_gone(&self.home)?;
@@ -74,6 +76,14 @@ impl Node {
             // Where init is slow to reap, the keeper would be seen to outlast its cluster.
             while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
         }
+        if status == peers::REMOVED && !self.private {
+            keeper_link::dismiss(&self.home, site)?;
+        }
+        ensure!(
+            status != peers::REMOVED,
+            "this host was removed from the cluster, and its jobs have been ended; to join afresh, delete {} and start the agent with --join and a new token",
+            self.home.path().display()
+        );
         ensure!(
             status == 0,
             "the agent stopped after an internal error; its jobs run on, and a new agent will take them over"
@@ -81,7 +91,7 @@ impl Node {
         Ok(())
     }
 
-    async fn start(&self) -> Result<()> {
+    async fn start(&self) -> Result<Site> {
         let Self { home, config, private, .. } = self;
         self.stop_on_request()?;
         let scrapes = bind(config.metrics, (Ipv4Addr::LOCALHOST, METRICS_PORT).into(), "--metrics")?;
@@ -110,7 +120,9 @@ impl Node {
             relay.address().recipient(),
         )
         .start();
+        let credentials = Rc::new(Credentials::new(identity.clone(), config.certificate_lifetime)?);
         let router = Rc::new(Router {
+            credentials: credentials.clone(),
             manager_name: identity.manager.clone(),
             manager: identity
                 .is_manager()
@@ -127,8 +139,7 @@ impl Node {
             reporter,
             switchboard: switchboard.address(),
         });
-        let peers =
-            Rc::new(Peers { tls: Tls::new(&identity)?, identity: identity.clone(), router: router.clone() });
+        let peers = Rc::new(Peers::new(router.clone()));
         let (me, for_mail, for_links) = (name.clone(), router.clone(), router.clone());
         switchboard.run(Switchboard::new(
             name.clone(),
@@ -146,14 +157,16 @@ impl Node {
             addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,
         };
-        actix::spawn(keeper_link::maintain(home.clone(), site, router.clone()));
+        actix::spawn(keeper_link::maintain(home.clone(), site.clone(), router.clone()));
+        actix::spawn(renewal::maintain(credentials.clone()));
+        actix::spawn(credentials.keep_saved(home.clone()));
         actix::spawn(peers.listen(tokio::net::TcpListener::from_std(cluster_port)?));
         actix::spawn(metrics::serve(tokio::net::TcpListener::from_std(scrapes)?, recorder));
         let clients = home::listen(&home.socket(), 0o666)
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
         actix::spawn(sessions::listen(tokio::net::UnixListener::from_std(clients)?, name, router));
         actix::spawn(step_server::topology::refresh(home.clone()));
-        Ok(())
+        Ok(site)
     }
 
     fn stop_on_request(&self) -> Result<()> {

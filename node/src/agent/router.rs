@@ -1,6 +1,7 @@
 //! Which actor each message from another agent is for.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use actix::{Addr, Recipient};
 use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
@@ -13,11 +14,13 @@ use fairing_messages::peer::PeerMessage;
 use fairing_messages::report::FromHost;
 use tracing::debug;
 
+use super::credentials::Credentials;
 use super::manager::Manager;
 
 pub(super) struct Router {
     pub manager_name: HostName,
     pub manager: Option<Manager>,
+    pub credentials: Rc<Credentials>,
     pub pool: Recipient<PoolMessage>,
     pub desk: Addr<Desk>,
     pub relay: Addr<Relay>,
@@ -44,9 +47,10 @@ impl Router {
             (PeerMessage::Located(host, address), _) if from_manager => {
                 self.switchboard.do_send(SwitchboardEvent::Located(host, address))
             }
-            (PeerMessage::Revoked(keys), _) if from_manager => {
-                keys.into_iter().for_each(|key| self.switchboard.do_send(SwitchboardEvent::Sever(key.name)))
-            }
+            (PeerMessage::Revoked(keys), _) if from_manager => keys
+                .into_iter()
+                .filter(|key| self.credentials.revoke(key))
+                .for_each(|key| self.switchboard.do_send(SwitchboardEvent::Sever(key.name))),
             (PeerMessage::Request(id, user, request), Some(manager)) => {
                 manager.reception.do_send(ReceptionMessage::Request(
                     ticket(id),
@@ -82,6 +86,9 @@ impl Router {
             if let LinkEvent::Lost(host) = &event {
                 manager.hosts.send(host, HostMessage::LinkLost);
             }
+        }
+        if matches!(&event, LinkEvent::Up(host) if *host == self.manager_name) {
+            self.credentials.manager_is_back.notify_one();
         }
         self.desk.do_send(DeskMessage::Link(event.clone()));
         self.reporter.do_send(ReporterMessage::Link(event.clone()));

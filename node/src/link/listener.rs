@@ -12,6 +12,11 @@ pub fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(listener)
 }
 
+/// How many connections one kind of caller may have, so that descriptors are left for the others.
+pub fn descriptor_share(most: usize) -> usize {
+    crate::sys::open_files::soft_limit().map_or(most, |limit| most.min(limit as usize / 4))
+}
+
 /// The next connection. Running out of descriptors pauses a listener, and does not end it.
 pub async fn accepted<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
     loop {

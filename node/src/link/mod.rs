@@ -9,7 +9,7 @@ mod socket;
 pub mod tls;
 mod wire;
 
-pub use listener::{accepted, listen_on};
+pub use listener::{accepted, descriptor_share, listen_on};
 pub use loopback::Loopback;
 pub use socket::Socket;
 pub use wire::{AgentLink, Wire};

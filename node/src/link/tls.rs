@@ -14,16 +14,18 @@ use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
+    SignatureScheme,
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::Socket;
-use crate::identity::{Identity, digest, server_name};
+use crate::identity::{Identity, digest, public_key_in, server_name};
 
 /// A link whose other end has vanished is closed after about this long.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -49,25 +51,23 @@ fn roots(authority: &[u8]) -> Result<Arc<RootCertStore>, rustls::Error> {
 pub struct Tls {
     pub acceptor: TlsAcceptor,
     pub connector: TlsConnector,
+    strict: Arc<dyn ClientCertVerifier>,
 }
 
 impl Tls {
     pub fn new(identity: &Identity) -> Result<Self> {
-        // A newcomer has no certificate yet, and can do nothing but apply to the manager for one.
         Self::with_keys([&identity.key, &identity.certificate, &identity.authority], identity.is_manager())
     }
 
-    pub fn with_keys([key, certificate, authority]: [&Vec<u8>; 3], allow_strangers: bool) -> Result<Self> {
+    pub fn with_keys([key, certificate, authority]: [&Vec<u8>; 3], is_manager: bool) -> Result<Self> {
         let (provider, roots) = (provider(), roots(authority)?);
         let chain = vec![certificate.clone().into(), authority.clone().into()];
         let key = PrivateKeyDer::Pkcs8(key.clone().into());
-        let mut clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        if allow_strangers {
-            clients = clients.allow_unauthenticated();
-        }
+        let strict = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?;
+        let clients = if is_manager { Arc::new(Lenient(strict.clone())) } else { strict.clone() };
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(clients.build()?)
+            .with_client_cert_verifier(clients)
             .with_single_cert(chain.clone(), key.clone_key())?;
         server.send_tls13_tickets = 0;
         let mut client = ClientConfig::builder_with_provider(provider)
@@ -75,7 +75,13 @@ impl Tls {
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, key)?;
         client.resumption = Resumption::disabled();
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into(), strict })
+    }
+
+    /// Only the manager gets this far with a caller whose certificate is no longer valid.
+    pub fn has_expired(&self, stream: &Stream) -> bool {
+        certificate(stream)
+            .is_none_or(|shown| self.strict.verify_client_cert(shown, &[], UnixTime::now()).is_err())
     }
 }
 
@@ -113,20 +119,66 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     SockRef::from(stream).set_tcp_user_timeout(Some(SILENCE))
 }
 
-/// Whether the other side has a certificate, and it bears this name.
-pub fn is_certified_as(stream: &Stream, host: &HostName) -> bool {
-    let check = |certificate| {
-        anyhow::Ok(rustls::client::verify_server_name(
-            &ParsedCertificate::try_from(certificate)?,
-            &server_name(host)?,
-        )?)
-    };
-    stream
-        .get_ref()
-        .1
-        .peer_certificates()
-        .and_then(<[_]>::first)
-        .is_some_and(|certificate| check(certificate).is_ok())
+fn certificate(stream: &Stream) -> Option<&CertificateDer<'static>> {
+    stream.get_ref().1.peer_certificates()?.first()
+}
+
+/// The other side's key, if it has a certificate that bears this name.
+pub fn certified_key(stream: &Stream, host: &HostName) -> Option<Vec<u8>> {
+    let certificate = ParsedCertificate::try_from(certificate(stream)?).ok()?;
+    rustls::client::verify_server_name(&certificate, &server_name(host).ok()?).ok()?;
+    public_key_in(&certificate.subject_public_key_info()).map(Vec::from)
+}
+
+/// The manager's verifier. A newcomer has no certificate, and can only apply for one. A member's may have
+/// expired, since the roster knows its key.
+#[derive(Debug)]
+struct Lenient(Arc<dyn ClientCertVerifier>);
+
+impl ClientCertVerifier for Lenient {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        match self.0.verify_client_cert(certificate, chain, now) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
+                not_after, ..
+            })) => self.0.verify_client_cert(certificate, chain, not_after),
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
 }
 
 #[derive(Debug)]
