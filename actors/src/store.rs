@@ -1,5 +1,6 @@
 //! The port through which every durable change goes, as ordered batches.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fairing_messages::greeting::Revocation;
@@ -29,7 +30,7 @@ pub trait Store: Send + Sync {
     /// Resolves when the batch, and every batch before it, is on disk. A batch that fails is retried.
     fn commit(&self, changes: Vec<Change>) -> oneshot::Receiver<()>;
 
-    /// Why commits are failing, while they are.
+    /// Why the store can take no new work, while it cannot.
     fn trouble(&self) -> Option<String>;
 
     /// Reads beside the writer, and never holds it up.
@@ -40,6 +41,8 @@ pub trait Store: Send + Sync {
 #[derive(Default)]
 pub struct Recovered {
     pub last_id: u64,
+    /// Ids that a restore has passed over, since jobs may have had them.
+    pub gaps: Vec<Range<u64>>,
     /// The jobs that have not ended, each with its tasks that have not.
     pub live: Vec<(Arc<Definition>, Standing, Vec<TaskRecord>)>,
     /// The jobs that have ended without success.

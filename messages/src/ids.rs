@@ -61,6 +61,11 @@ impl fmt::Debug for StepId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeeperId(pub u32, pub u32);
 
+impl KeeperId {
+    /// In the seats of a restored store. The attempt goes on if its host still has it, and is never launched.
+    pub const RESTORED: Self = Self(0, 0);
+}
+
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);

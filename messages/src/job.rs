@@ -1,6 +1,7 @@
 //! What a job asks for, and what became of it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -77,7 +78,7 @@ pub struct OutputFiles {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     /// The text of a script, which then stands in for the first argument.
-    pub script: Option<OsText>,
+    pub script: Option<Arc<OsText>>,
     pub arguments: Vec<OsText>,
     pub environment: Environment,
     pub directory: OsText,
@@ -186,6 +187,8 @@ pub enum Loss {
     /// The host stayed away for `lost_timeout`.
     Silence,
     Removal,
+    /// It ended after the backup that the store was restored from.
+    Restore,
 }
 
 /// What an attempt has used on one host, from its start. So a repeat replaces, and never adds.
@@ -285,6 +288,9 @@ pub struct Standing {
     /// Tasks that wait to run again, with the attempts that they have had.
     pub requeued: BTreeMap<u32, u32>,
     pub held: bool,
+    /// The hold is that of a restore, so its waiting tasks may have run.
+    #[serde(default)]
+    pub restored: bool,
     pub succeeded: u64,
     pub unsuccessful: u64,
     /// The first task that did not succeed.

@@ -117,6 +117,8 @@ pub struct Listing {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     Held,
+    /// Held by a restore.
+    Restored,
     Dependency(JobId),
     ArrayLimit(u32),
     /// It is first in line.

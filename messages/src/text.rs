@@ -2,13 +2,14 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Bytes from the operating system: an argument, a path or a script.
 ///
 /// In JSON they are a string where they are UTF-8, and an array of numbers where they are not.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct OsText(pub Vec<u8>);
 
 impl OsText {
@@ -64,12 +65,13 @@ impl<'de> Deserialize<'de> for OsText {
 
 /// A process environment as the kernel lays it out: `NAME=value` entries, each ended by a NUL.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Environment(OsText);
+pub struct Environment(pub Arc<OsText>);
 
 impl Environment {
     pub fn push(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
+        let OsText(bytes) = Arc::make_mut(&mut self.0);
         for piece in [name.as_ref().as_bytes(), b"=", value.as_ref().as_bytes(), b"\0"] {
-            self.0.0.extend_from_slice(piece);
+            bytes.extend_from_slice(piece);
         }
     }
 
@@ -78,7 +80,7 @@ impl Environment {
         let others = self
             .entries()
             .filter(|entry| !entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")));
-        self.0.0 = others.flat_map(|entry| entry.iter().chain(b"\0")).copied().collect();
+        self.0 = Arc::new(OsText(others.flat_map(|entry| entry.iter().chain(b"\0")).copied().collect()));
         self.push(name, value);
     }
 

@@ -77,6 +77,10 @@ impl Home {
 
     /// Makes the folder, and locks it against a second agent for as long as the file is open.
     pub(crate) fn claim(&self) -> Result<File> {
+        self.claim_or("give this one its own --dir")
+    }
+
+    pub(crate) fn claim_or(&self, advice: &str) -> Result<File> {
         let folder = self.0.display();
         let make = |path: &Path, mode| -> io::Result<()> {
             if !path.exists() {
@@ -99,7 +103,7 @@ impl Home {
         match lock.try_lock() {
             Ok(()) => Ok(lock),
             Err(TryLockError::WouldBlock) => {
-                bail!("another agent is already running in {folder}; give this one its own --dir")
+                bail!("another agent is already running in {folder}; {advice}")
             }
             Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {folder}")),
         }

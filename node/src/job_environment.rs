@@ -42,7 +42,7 @@ pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result
     rustix::process::umask(umask);
     let directory = std::env::current_dir().context("cannot tell the current folder")?.into();
     Ok(Program {
-        script,
+        script: script.map(Into::into),
         arguments,
         environment,
         directory,

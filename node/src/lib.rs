@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 pub use agent::Node;
 pub use job_environment::{current_program, current_task, output_path};
+pub use store::backup;
 
 /// An agent starts its helper processes by running its own binary under another name. So every
 /// binary that runs a [`Node`] calls this first, and exits with the status if there is one.

@@ -41,6 +41,7 @@ const COUNTERS: &[(&str, &str)] = &[
 ];
 const GAUGES: &[(&str, &str)] = &[
     ("fairing_jobs_live", "Jobs that have not ended."),
+    ("fairing_store_healthy", "1 while the store takes new work, and 0 while it is full or damaged."),
     ("fairing_steps", "Steps with a server on this host."),
     ("fairing_fence_contexts", "Fences in flight on this host."),
     ("fairing_fence_unexpected_frames", "Frames that wait for their step to start here."),

@@ -107,7 +107,9 @@ impl Handler<JobsMessage> for Jobs {
         match message {
             JobsMessage::Request(ticket, caller, request) => {
                 debug!(user = ?caller.user.name, host = %caller.host, "job request");
-                if let (JobRequest::Submit(_), Some(trouble)) = (&request, self.store.trouble()) {
+                if let (JobRequest::Submit(new), Some(trouble)) = (&request, self.store.trouble())
+                    && !self.queue.has_accepted(caller.user.uid, new.key)
+                {
                     return self.mail.do_send(ticket.answer(Err(Refusal::Store(trouble))));
                 }
                 self.queue.on_request(ticket, &caller, request, timestamp(), Instant::now());

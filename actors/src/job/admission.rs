@@ -63,16 +63,14 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
         !program.arguments.is_empty() && program.arguments.iter().all(|word| !word.0.contains(&0)),
         Invalid::Program,
     )?;
-    at_most(Limit::ScriptBytes, script_size(program), MAX_SCRIPT_BYTES)?;
-    at_most(Limit::ArgumentBytes, size(program) - script_size(program), MAX_ARGUMENT_BYTES)
+    at_most(
+        Limit::ScriptBytes,
+        program.script.as_ref().map_or(0, |script| script.0.len()),
+        MAX_SCRIPT_BYTES,
+    )?;
+    at_most(Limit::ArgumentBytes, arguments_size(program) + program.environment.size(), MAX_ARGUMENT_BYTES)
 }
 
-fn script_size(program: &Program) -> usize {
-    program.script.as_ref().map_or(0, |script| script.0.len())
-}
-
-pub(super) fn size(program: &Program) -> usize {
-    script_size(program)
-        + program.environment.size()
-        + program.arguments.iter().map(|word| word.0.len() + 1).sum::<usize>()
+pub(super) fn arguments_size(program: &Program) -> usize {
+    program.arguments.iter().map(|word| word.0.len() + 1).sum()
 }

@@ -6,8 +6,10 @@
 mod access;
 mod actor;
 mod admission;
+mod programs;
 mod queue;
 mod reception;
+pub mod rewind;
 
 pub use access::{Caller, Policy};
 pub use actor::{Jobs, JobsMessage};

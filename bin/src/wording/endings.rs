@@ -31,6 +31,7 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
             Loss::Restart => format!("lost: {host} was restarted, or its keeper died"),
             Loss::Lease => format!("lost: {host} was cut off for longer than rerun_timeout"),
             Loss::Silence => format!("lost: {host} was silent for longer than lost_timeout"),
+            Loss::Restore => format!("lost: it ended on {host} after the backup that was restored"),
             Loss::Removal => format!("lost: {host} was removed from the cluster"),
         },
         (Some(Cause::Shutdown), _) => "lost: the keeper on its host was shut down".into(),

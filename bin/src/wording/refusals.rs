@@ -38,7 +38,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::RootNotTrusted(host) => format!("root on {host} has no authority here; use the manager's host, or add {host} to admin_hosts"),
         Refusal::NotAdministrator => "only an administrator may do that".into(),
         Refusal::NotOwner { owner } => format!("the job belongs to {owner}"),
-        Refusal::UnknownJob(job) => format!("there is no job {job}"),
+        Refusal::UnknownJob(job) => format!("there is no job {job} on record"),
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
         Refusal::UnknownQueue(queue) => format!("there is no queue {queue:?}; the only queue is \"default\""),
         Refusal::NameTaken(host) => format!("the cluster already has a host named {host}"),
@@ -134,6 +134,9 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
     match obstacle {
         None => "starting".into(),
         Some(Obstacle::Held) => "held until `fairing release`".into(),
+        Some(Obstacle::Restored) => {
+            "held by a restore, since it may have run after the backup; `fairing release` runs it".into()
+        }
         Some(Obstacle::Dependency(job)) => format!("waiting for job {job} to succeed"),
         Some(Obstacle::ArrayLimit(limit)) => {
             format!("waiting because the array may run only {} at once", count(*limit, "task"))

@@ -9,7 +9,6 @@ use fairing_messages::request::Token;
 use rcgen::{KeyPair, PublicKeyData};
 
 use super::Node;
-use super::manager::store_path;
 use crate::home::{self, Home};
 use crate::identity::{Identity, digest, new_key};
 use crate::link::{greeting, tls};
@@ -49,7 +48,7 @@ pub(super) async fn establish(node: &Node) -> Result<(Identity, TcpListener)> {
                 "{} is missing; on a manager, bring it back with `fairing restore FILE`, and on another host delete {folder} and join afresh",
                 Identity::path(home).display()
             );
-            Sqlite::create(&store_path(home))?;
+            Sqlite::create(home)?;
             Identity::found(chosen_name(node)?)?
         }
     };

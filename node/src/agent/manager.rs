@@ -1,7 +1,6 @@
 //! The actors that only the manager has.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix::{Actor, Addr, AsyncContext, Context, Recipient};
@@ -15,7 +14,6 @@ use fairing_messages::request::Token;
 use nix::net::if_::InterfaceFlags;
 
 use super::Node;
-use crate::home::Home;
 use crate::identity::{Identity, digest};
 use crate::store::Sqlite;
 
@@ -25,10 +23,6 @@ pub(super) struct Manager {
     pub roster: Addr<Roster>,
 }
 
-pub(super) fn store_path(home: &Home) -> PathBuf {
-    home.private().join("store.db")
-}
-
 impl Manager {
     pub fn start(
         node: &Node,
@@ -36,7 +30,8 @@ impl Manager {
         profile: &Profile,
         mail: &Recipient<Mail>,
     ) -> Result<Self> {
-        let (store, mut recovered) = Sqlite::open(&store_path(&node.home))?;
+        let (store, mut recovered) = Sqlite::open(&node.home, !node.private)?;
+        store.keep_history(node.config.keep_history);
         let store: Arc<dyn Store> = Arc::new(store);
         // The manager is a member by birth, and counts from the very first submission.
         recovered.hosts.retain(|host| host.name != identity.name);

@@ -88,7 +88,7 @@ impl Template {
         };
         let script = program
             .script
-            .as_ref()
+            .as_deref()
             .map(spool)
             .transpose()
             .map_err(|error| unprepared("the script", &error))?;

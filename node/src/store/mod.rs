@@ -1,19 +1,32 @@
 //! The manager's store: SQLite in WAL mode with full sync. One thread writes, and another reads.
 
+pub mod backup;
+mod files;
+mod health;
+mod prune;
 mod read;
 mod shares;
+mod texts;
 mod write;
+mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use crossbeam_channel::{Sender, bounded};
 use fairing_actors::store::{Change, Recovered, Store};
 use fairing_messages::request::{Page, Query};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
+
+use self::files::Files;
+use self::health::{Damage, Health};
+use self::writer::Writer;
+use crate::home::Home;
 
 const SCHEMA_VERSION: u32 = 1;
 const SCHEMA: &str = include_str!("schema.sql");
@@ -23,60 +36,85 @@ const WAITING_LISTINGS: usize = 1024;
 
 type Batch = Box<(Vec<Change>, oneshot::Sender<()>)>;
 type Listing = Box<(Query, oneshot::Sender<Result<Page, String>>)>;
-type Trouble = Arc<RwLock<Option<String>>>;
 
 pub struct Sqlite {
     batches: Sender<Batch>,
     listings: Sender<Listing>,
-    trouble: Trouble,
+    health: Arc<Health>,
+    keep_history: Arc<RwLock<Option<Duration>>>,
+}
+
+fn path(home: &Home) -> PathBuf {
+    home.private().join("store.db")
 }
 
 impl Sqlite {
     /// Makes an empty store, unless there is one.
-    pub fn create(path: &Path) -> Result<()> {
-        crate::home::open_private(path)?;
-        let connection = connect(path)?;
+    pub fn create(home: &Home) -> Result<()> {
+        let path = path(home);
+        crate::home::open_private(&path)?;
+        let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         if version(&connection)? == 0 {
             connection.execute_batch(&format!(
-                "BEGIN; {SCHEMA} {} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;",
+                "PRAGMA journal_mode = WAL; BEGIN; {SCHEMA} {} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;",
                 shares::SCHEMA
             ))?;
         }
         Ok(())
     }
 
-    pub fn open(path: &Path) -> Result<(Self, Recovered)> {
+    /// A store that is `lasting` keeps disk space in reserve, and is checked for damage every day.
+    pub fn open(home: &Home, lasting: bool) -> Result<(Self, Recovered)> {
+        let path = path(home);
         let open = || {
-            let (writer, reader) = (connect(path)?, connect(path)?);
-            let found = version(&writer)?;
-            ensure!(
-                found <= SCHEMA_VERSION,
-                "it has schema version {found}, and this release reads up to {SCHEMA_VERSION}"
-            );
-            let recovered = read::recover(&writer)?;
-            Ok((writer, reader, recovered))
+            let connection = open_existing(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.execute_batch("PRAGMA journal_mode = WAL")?;
+            let commits: i64 = connection.query_one("SELECT commits FROM progress", (), |row| row.get(0))?;
+            let files = Files::open(&path, commits, lasting)?;
+            let recovered = read::recover(&connection)?;
+            Ok((connection, files, connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, recovered))
         };
-        let (writer, reader, recovered) =
-            open().with_context(|| format!("cannot open the store {}", path.display()))?;
+        let (connection, files, reader, recovered) = open().map_err(|error| health::explain(&path, error))?;
         let ((batches, to_write), (listings, to_read)) =
             (bounded(WAITING_BATCHES), bounded(WAITING_LISTINGS));
-        let store = Self { batches, listings, trouble: Trouble::default() };
-        let trouble = store.trouble.clone();
-        thread::Builder::new()
-            .name("store writer".into())
-            .spawn(move || write::serve(writer, &to_write, &trouble))?;
-        thread::Builder::new().name("store reader".into()).spawn(move || read::serve(reader, &to_read))?;
-        Ok((store, recovered))
+        let (health, keep_history) = (Arc::new(Health::new(path)), Arc::<RwLock<_>>::default());
+        let writer = Writer::new(connection, files, health.clone(), keep_history.clone());
+        let (for_reader, for_checker) = (health.clone(), health.clone());
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        named("store writer").spawn(move || writer.serve(&to_write))?;
+        named("store reader").spawn(move || read::serve(reader, &to_read, &for_reader))?;
+        if lasting {
+            named("store checker").spawn(move || for_checker.check_daily())?;
+        }
+        Ok((Self { batches, listings, health, keep_history }, recovered))
+    }
+
+    /// How long the records of ended jobs are kept. Without an age, for ever.
+    pub fn keep_history(&self, age: Option<Duration>) {
+        let _ = self.keep_history.write().map(|mut keep| *keep = age);
     }
 }
 
 /// Never creates the file: a store that has gone missing must not be replaced by an empty one.
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open_with_flags(
-        path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?;
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;")?;
+fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // The log then stays, and with it the reserve. Nor is a damaged store changed by being looked at.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;")?;
+    Ok(connection)
+}
+
+fn open_existing(path: &Path, access: OpenFlags) -> Result<Connection> {
+    ensure!(path.try_exists()?, Damage::new("the file is missing"));
+    // SQLite would take it for a new database, and delete its log.
+    ensure!(path.metadata()?.len() > 0, Damage::new("the file is empty"));
+    let connection = connect(path, access)?;
+    let found = version(&connection)?;
+    ensure!(found > 0, Damage::new("it has no schema"));
+    ensure!(
+        found <= SCHEMA_VERSION,
+        "it has schema version {found}, and this release reads up to {SCHEMA_VERSION}; use the newer release of Fairing that wrote it"
+    );
     Ok(connection)
 }
 
@@ -92,7 +130,7 @@ impl Store for Sqlite {
     }
 
     fn trouble(&self) -> Option<String> {
-        self.trouble.read().ok()?.clone()
+        self.health.trouble()
     }
 
     fn list(&self, query: Query) -> oneshot::Receiver<Result<Page, String>> {

@@ -1,3 +1,6 @@
+//! Recovery and listings.
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,29 +14,32 @@ use fairing_messages::{JobId, JobKey, TaskId, Timestamp};
 use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 
+use super::health::Health;
+use super::texts::Texts;
+
 /// A page also ends at this much JSON, which keeps it well within one message.
 const PAGE_BYTES: usize = 4 << 20;
 
 const LIVE_TASKS: &str = "SELECT record FROM tasks INDEXED BY live_tasks WHERE job = ? AND task >= ? AND ended IS NULL ORDER BY task";
 const ALL_TASKS: &str = "SELECT record FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
 
-pub(super) fn serve(mut connection: Connection, listings: &Receiver<super::Listing>) {
+pub(super) fn serve(mut connection: Connection, listings: &Receiver<super::Listing>, health: &Health) {
     for listing in listings {
         let (query, asker) = *listing;
         let page = connection.transaction().map_err(Into::into).and_then(|snapshot| list(&snapshot, &query));
-        let _ = asker.send(page.map_err(|error| format!("{error:#}")));
+        let _ = asker.send(page.map_err(|error| health.note(error)));
     }
 }
 
-fn parse<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
 }
 
-fn all<T>(
+pub(super) fn all<T>(
     connection: &Connection,
     sql: &str,
     params: impl Params,
-    read: impl Fn(&Row<'_>) -> Result<T>,
+    read: impl FnMut(&Row<'_>) -> Result<T>,
 ) -> Result<Vec<T>> {
     connection.prepare_cached(sql)?.query_and_then(params, read)?.collect()
 }
@@ -43,16 +49,41 @@ fn job_id(row: &Row<'_>, column: usize) -> Result<JobId> {
 }
 
 pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
-    let live = "SELECT record, key, program, standing FROM standings JOIN jobs ON id = standings.job
-                LEFT JOIN programs ON programs.job = id WHERE ended IS NULL ORDER BY standings.job";
+    let mut running: HashMap<JobId, Vec<TaskRecord>> = HashMap::new();
+    let live_tasks = "SELECT record FROM tasks INDEXED BY live_tasks WHERE ended IS NULL ORDER BY job, task";
+    for task in all(connection, live_tasks, (), |row| parse::<TaskRecord>(row, 0))? {
+        running.entry(task.attempt.task.job).or_default().push(task);
+    }
+    let texts = Texts::read(connection)?;
+    let live =
+        "SELECT record, key, standing, program, environment, script FROM standings INDEXED BY live_jobs
+                JOIN jobs ON id = standings.job LEFT JOIN programs ON programs.job = id
+                WHERE ended IS NULL ORDER BY standings.job";
     let live = all(connection, live, (), |row| {
         let record: JobRecord = parse(row, 0)?;
-        let program = row.get_ref(2)?.as_str_or_null()?.map(serde_json::from_str).transpose()?;
-        let tasks = all(connection, LIVE_TASKS, (record.id.0 as i64, 0), |row| parse(row, 0))?;
-        Ok((Arc::new(Definition { record, key: JobKey(row.get(1)?), program }), parse(row, 3)?, tasks))
+        let tasks = running.remove(&record.id).unwrap_or_default();
+        let definition = Definition { record, key: JobKey(row.get(1)?), program: texts.program(row, 3)? };
+        Ok((Arc::new(definition), parse(row, 2)?, tasks))
     })?;
 
-    let mut newest_first = connection.prepare("SELECT submitted, uid, key, id FROM jobs ORDER BY id DESC")?;
+    let gap = |row: &Row<'_>| Ok(job_id(row, 0)?.0..job_id(row, 1)?.0);
+    Ok(Recovered {
+        last_id: connection.query_one("SELECT last_id FROM progress", (), |row| row.get::<_, i64>(0))? as u64,
+        gaps: all(connection, "SELECT first, next FROM gaps", (), gap)?,
+        live,
+        unsuccessful: all(connection, "SELECT job FROM failures", (), |row| job_id(row, 0))?,
+        recent: recent(connection)?,
+        hosts: all(connection, "SELECT record FROM hosts", (), |row| parse(row, 0))?,
+        revoked: all(connection, "SELECT record FROM revocations", (), |row| parse(row, 0))?,
+        tokens: all(connection, "SELECT record FROM tokens", (), |row| parse(row, 0))?,
+        shares: super::shares::recover(connection)?,
+    })
+}
+
+fn recent(connection: &Connection) -> Result<Vec<(Timestamp, u32, JobKey, JobId)>> {
+    let mut newest_first = connection.prepare(
+        "SELECT submitted, uid, key, id FROM jobs UNION ALL SELECT submitted, uid, key, id FROM pruned ORDER BY id DESC",
+    )?;
     let submission = |row: &Row<'_>| {
         anyhow::Ok((
             Timestamp(row.get::<_, i64>(0)? as u64),
@@ -61,30 +92,13 @@ pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
             job_id(row, 3)?,
         ))
     };
-    let is_old = |submitted: Timestamp| submitted.after(RETRY_WINDOW) < timestamp();
+    let now = timestamp();
     let recent = newest_first
         .query_and_then((), submission)?
-        .take_while(|row| !matches!(row, Ok((at, ..)) if is_old(*at)));
+        .take_while(|row| !matches!(row, Ok((at, ..)) if at.after(RETRY_WINDOW) < now));
     let mut recent = recent.collect::<Result<Vec<_>>>()?;
     recent.reverse();
-
-    let last_id =
-        all(connection, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", (), |row| job_id(row, 0))?;
-    Ok(Recovered {
-        last_id: last_id.first().map_or(0, |id| id.0),
-        live,
-        unsuccessful: all(
-            connection,
-            "SELECT job FROM standings WHERE failed AND ended IS NOT NULL",
-            (),
-            |row| job_id(row, 0),
-        )?,
-        recent,
-        hosts: all(connection, "SELECT record FROM hosts", (), |row| parse(row, 0))?,
-        revoked: all(connection, "SELECT record FROM revocations", (), |row| parse(row, 0))?,
-        tokens: all(connection, "SELECT record FROM tokens", (), |row| parse(row, 0))?,
-        shares: super::shares::recover(connection)?,
-    })
+    Ok(recent)
 }
 
 fn list(connection: &Connection, query: &Query) -> Result<Page> {

@@ -1,40 +1,18 @@
-use std::time::{Duration, Instant};
+//! Changes as SQL.
 
 use anyhow::Result;
-use crossbeam_channel::Receiver;
 use fairing_actors::store::Change;
 use fairing_messages::Timestamp;
-use metrics::histogram;
 use rusqlite::{Connection, Params, params};
 use serde_json::to_string as json;
-use tracing::error;
 
-use super::{Batch, Trouble};
+use super::texts;
 
-const RETRY_EVERY: Duration = Duration::from_secs(1);
-
-/// Puts all the batches that are waiting into one transaction, and so into one sync.
-pub(super) fn serve(mut connection: Connection, batches: &Receiver<Batch>, trouble: &Trouble) {
-    let commit_time = histogram!("fairing_store_commit_duration_seconds");
-    let report = |state| trouble.write().map_or((), |mut trouble| *trouble = state);
-    for first in batches {
-        let (group, began): (Vec<Batch>, _) =
-            ([first].into_iter().chain(batches.try_iter()).collect(), Instant::now());
-        while let Err(error) = commit(&mut connection, &group) {
-            error!("cannot write to the store, and will try again: {error:#}");
-            report(Some(format!("{error:#}")));
-            std::thread::sleep(RETRY_EVERY);
-        }
-        report(None);
-        commit_time.record(began.elapsed());
-        group.into_iter().for_each(|batch| _ = batch.1.send(()));
-    }
-}
-
-fn commit(connection: &mut Connection, group: &[Batch]) -> Result<()> {
-    let transaction = connection.transaction()?;
-    group.iter().flat_map(|batch| &batch.0).try_for_each(|change| apply(&transaction, change))?;
-    Ok(transaction.commit()?)
+pub(super) fn apply_all<'a>(
+    connection: &Connection,
+    changes: impl IntoIterator<Item = &'a Change>,
+) -> Result<()> {
+    changes.into_iter().try_for_each(|change| apply(connection, change))
 }
 
 fn apply(connection: &Connection, change: &Change) -> Result<()> {
@@ -45,10 +23,8 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             let row =
                 params![id, record.submitted.0 as i64, record.owner.uid, definition.key.0, json(record)?];
             execute(connection, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", row)?;
-            let mut programs = definition.program.iter();
-            programs.try_for_each(|program| {
-                execute(connection, "INSERT OR REPLACE INTO programs VALUES (?, ?)", (id, json(program)?))
-            })
+            execute(connection, "UPDATE progress SET last_id = max(last_id, ?)", [id])?;
+            definition.program.iter().try_for_each(|program| texts::add_program(connection, id, program))
         }
         Change::Standing(id, standing) => {
             // Until the job ends its indexes stay as they are, and each page that is spared is a write less.
@@ -57,10 +33,13 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
                 return Ok(());
             }
             if standing.ended.is_some() {
-                execute(connection, "DELETE FROM programs WHERE job = ?", [id.0 as i64])?;
+                texts::remove_program(connection, id.0 as i64)?;
             }
-            let row = (id.0 as i64, time(standing.ended), standing.unsuccessful > 0, json(standing)?);
-            execute(connection, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?, ?)", row)
+            if standing.ended.is_some() && standing.unsuccessful > 0 {
+                execute(connection, "INSERT OR IGNORE INTO failures VALUES (?)", [id.0 as i64])?;
+            }
+            let row = (id.0 as i64, time(standing.ended), json(standing)?);
+            execute(connection, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?)", row)
         }
         Change::Task(record) => {
             let task = record.attempt.task;
@@ -93,7 +72,7 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
     }
 }
 
-fn execute(connection: &Connection, sql: &str, row: impl Params) -> Result<()> {
+pub(super) fn execute(connection: &Connection, sql: &str, row: impl Params) -> Result<()> {
     connection.prepare_cached(sql)?.execute(row)?;
     Ok(())
 }

@@ -5,7 +5,7 @@ use fairing_messages::keeper::Launch;
 use fairing_messages::step::StepFailure;
 use fairing_messages::{AttemptId, HostName, IndexSet, JobId, TaskId, Timestamp};
 
-use super::{Effect, Job, Queue, Running, admission};
+use super::{Effect, Job, Queue, Running};
 use crate::host::{Assignment, HostEvent};
 use crate::store::Change;
 
@@ -196,7 +196,7 @@ impl Queue {
 
     /// Ends the tasks that never started, as one range, however many they are.
     fn withdraw(&mut self, id: JobId, cause: &Cause) {
-        let Some(Job { standing, .. }) = self.jobs.get_mut(&id) else { return };
+        let Some(Job { standing, .. }) = self.jobs.get_mut(&id).map(Box::as_mut) else { return };
         let tasks: IndexSet = std::mem::take(&mut standing.pending);
         let Some(first) = tasks.first() else { return };
         standing.unsuccessful += tasks.len();
@@ -216,7 +216,7 @@ impl Queue {
             let Some(mut job) = is_over.then(|| self.jobs.remove(&id)).flatten() else { continue };
             let failed = job.standing.unsuccessful > 0;
             self.unsuccessful.extend(failed.then_some(id));
-            self.program_bytes -= job.definition.program.as_deref().map_or(0, admission::size);
+            job.definition.program.iter().for_each(|program| self.programs.remove(program));
             job.standing.ended = Some(now);
             self.batch.changes.push(Change::Standing(id, job.standing));
             self.job_ended(id);

@@ -7,6 +7,7 @@ mod tests;
 mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,8 @@ use fairing_messages::request::{Answer, Obstacle, Page};
 use fairing_messages::{HostName, JobId, JobKey, Timestamp};
 
 use self::watchers::Watchers;
-use super::{Ticket, admission};
+use super::Ticket;
+use super::programs::Programs;
 use crate::host::Assignment;
 use crate::schedule::Cluster;
 use crate::store::{Change, Recovered};
@@ -69,18 +71,24 @@ impl Job {
     /// What keeps it out of the line, whatever the cluster has free.
     fn own_obstacle(&self) -> Option<Obstacle> {
         let limit = self.spec().array.as_ref().and_then(|array| array.limit);
-        (self.standing.held.then_some(Obstacle::Held))
-            .or(self.blockers.first().copied().map(Obstacle::Dependency))
-            .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
+        (self.standing.held.then_some(if self.standing.restored {
+            Obstacle::Restored
+        } else {
+            Obstacle::Held
+        }))
+        .or(self.blockers.first().copied().map(Obstacle::Dependency))
+        .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
     }
 }
 
 #[derive(Default)]
 pub struct Queue {
-    jobs: HashMap<JobId, Job>,
+    /// Boxed, since up to half of the table is empty.
+    jobs: HashMap<JobId, Box<Job>>,
     last_id: u64,
-    /// The size of the programs in `jobs`.
-    program_bytes: usize,
+    /// Ids that a restore has passed over.
+    gaps: Vec<Range<u64>>,
+    programs: Programs,
     /// Any other job up to `last_id` that is not in `jobs` has succeeded.
     unsuccessful: HashSet<JobId>,
     by_key: HashMap<(u32, JobKey), JobId>,
@@ -100,9 +108,10 @@ pub struct Queue {
 impl Queue {
     /// The first batch tells each host's actor what that host should be running.
     pub fn recover(recovered: &mut Recovered) -> Self {
-        let mut queue = Self { last_id: recovered.last_id, ..Self::default() };
+        let mut queue =
+            Self { last_id: recovered.last_id, gaps: std::mem::take(&mut recovered.gaps), ..Self::default() };
         queue.unsuccessful.extend(recovered.unsuccessful.drain(..));
-        for (submitted, uid, key, id) in recovered.recent.drain(..) {
+        for (submitted, uid, key, id) in std::mem::take(&mut recovered.recent) {
             queue.remember_key(submitted, uid, key, id);
         }
         for host in &recovered.hosts {
@@ -110,7 +119,8 @@ impl Queue {
                 .iter()
                 .for_each(|profile| queue.cluster.set_host(&host.name, profile.capacity.clone(), None));
         }
-        for (definition, standing, tasks) in recovered.live.drain(..) {
+        queue.jobs.reserve(recovered.live.len());
+        for (definition, standing, tasks) in std::mem::take(&mut recovered.live) {
             let id = definition.record.id;
             queue.insert(definition, standing);
             tasks.into_iter().for_each(|task| queue.occupy(task));
@@ -144,6 +154,11 @@ impl Queue {
         }
     }
 
+    /// Whether this submission has been accepted before.
+    pub fn has_accepted(&self, uid: u32, key: JobKey) -> bool {
+        self.by_key.contains_key(&(uid, key))
+    }
+
     pub fn live_jobs(&self) -> usize {
         self.jobs.len()
     }
@@ -164,10 +179,16 @@ impl Queue {
         if definition.program.is_none() {
             self.watchers.expect_attendant(record.id, record.origin.clone());
         }
-        self.program_bytes += definition.program.as_deref().map_or(0, admission::size);
+        definition.program.iter().for_each(|program| self.programs.add(program));
         self.jobs.insert(
             record.id,
-            Job { definition, standing, running: BTreeMap::new(), blockers, dependents: Vec::new() },
+            Box::new(Job {
+                definition,
+                standing,
+                running: BTreeMap::new(),
+                blockers,
+                dependents: Vec::new(),
+            }),
         );
     }
 

@@ -74,13 +74,10 @@ impl Queue {
             return Ok(id);
         }
         admission::admit(&mut submission)?;
-        let Submission { key, spec, program, held } = submission;
+        let Submission { key, spec, mut program, held } = submission;
         at_most(Limit::QueuedJobs, self.jobs.len() + 1, MAX_QUEUED_JOBS)?;
-        at_most(
-            Limit::QueuedBytes,
-            self.program_bytes + program.as_deref().map_or(0, admission::size),
-            MAX_QUEUED_BYTES,
-        )?;
+        let bytes = program.as_mut().map_or(0, |program| self.programs.share(Arc::make_mut(program)));
+        at_most(Limit::QueuedBytes, bytes, MAX_QUEUED_BYTES)?;
         spec.after.iter().try_for_each(|&blocker| self.live(blocker.into()).map(drop))?;
         if let Some(shortfall) = self.cluster.shortfall(&spec.resources, uid) {
             return Err(Refusal::Impossible(shortfall));
@@ -110,7 +107,7 @@ impl Queue {
             return Err(Refusal::WholeJobsOnly);
         }
         match self.jobs.get_mut(&target.job).filter(|job| job.has_waiting_tasks()) {
-            Some(job) => job.standing.held = held,
+            Some(job) => (job.standing.held, job.standing.restored) = (held, held && job.standing.restored),
             None if held => return Err(Refusal::NotWaiting),
             None => return Ok(()),
         }
@@ -136,8 +133,10 @@ impl Queue {
     pub(super) fn live(&self, Target { job: id, index }: Target) -> Result<Option<&Job>, Refusal> {
         let has =
             |job: &Job, index| job.spec().array.as_ref().is_some_and(|array| array.indexes.contains(index));
-        match (self.jobs.get(&id), index) {
-            (None, _) if !(1..=self.last_id).contains(&id.0) => Err(Refusal::UnknownJob(id)),
+        let is_known =
+            || (1..=self.last_id).contains(&id.0) && !self.gaps.iter().any(|gap| gap.contains(&id.0));
+        match (self.jobs.get(&id).map(Box::as_ref), index) {
+            (None, _) if !is_known() => Err(Refusal::UnknownJob(id)),
             (Some(job), Some(index)) if !has(job, index) => {
                 Err(Refusal::UnknownTask(TaskId { job: id, index }))
             }
