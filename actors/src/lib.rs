@@ -12,5 +12,6 @@ pub mod pool;
 pub mod schedule;
 pub mod supervise;
 
+pub mod settings;
 pub mod store;
 pub mod tree;

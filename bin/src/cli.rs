@@ -51,15 +51,33 @@ pub enum Command {
     /// Let held jobs start
     #[command(after_help = "Example: fairing release 12")]
     Release(Targets),
+    /// Pause running jobs, and their time limits; they keep their slots and memory
+    #[command(after_help = "Example: fairing suspend 12")]
+    Suspend(Targets),
+    /// Let suspended jobs go on
+    #[command(after_help = "Example: fairing resume 12")]
+    Resume(Targets),
+    /// Send a signal to running jobs
+    #[command(after_help = "Example: fairing signal USR1 12")]
+    Signal {
+        /// A name such as USR1, or a number
+        #[arg(value_parser = parse_signal)]
+        signal: u8,
+        #[command(flatten)]
+        ids: Targets,
+    },
     /// Print what batch jobs have written
     #[command(after_help = "Example: fairing logs 12")]
     Logs(Targets),
     /// Say what a job is waiting for, or why it ended
     #[command(after_help = "Example: fairing why 12")]
     Why(Targets),
-    /// List the hosts
+    /// List the hosts, or change them
     #[command(after_help = "Example: fairing hosts --json")]
-    Hosts(Format),
+    Hosts(crate::commands::hosts::Hosts),
+    /// Check, show or reload the manager's settings
+    #[command(subcommand, after_help = "Example: fairing config reload")]
+    Config(crate::commands::hosts::Configure),
     /// Inside a step: contribute a value, and print every rank's in rank order
     #[command(after_help = "Example: fairing run -n 4 sh -c 'fairing gather $FAIRING_HOST'")]
     Gather(Gather),
@@ -172,6 +190,9 @@ pub struct Submit {
     /// Run again if the job is lost with its host
     #[arg(long)]
     pub rerun: bool,
+    /// Run nothing: take simulated hosts for the length of --time
+    #[arg(long, requires = "time")]
+    pub simulate: bool,
     /// Wait for the job, and exit with its status
     #[arg(long)]
     pub wait: bool,

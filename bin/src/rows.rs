@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fairing_messages::job::{Cause, Exit, Outcome, State, TaskRecord};
+use fairing_messages::job::{Cause, Exit, Outcome, State, TaskRecord, Usage};
 use fairing_messages::request::{Listing, Page, Refusal, Target};
 use fairing_messages::{HostName, IndexSet, JobId, TaskId, Timestamp};
 use fairing_node::client::{Client, ClientError};
@@ -40,6 +40,11 @@ pub struct Row<'a> {
     pub started: Option<f64>,
     pub ended: Option<f64>,
     pub output: Option<String>,
+    pub cpu_time: f64,
+    pub peak_memory: u64,
+    pub read: u64,
+    pub written: u64,
+    pub simulated: bool,
     #[serde(skip)]
     pub listing: &'a Listing,
     #[serde(skip)]
@@ -64,7 +69,8 @@ impl<'a> Row<'a> {
             signal: None,
             hosts: Vec::new(),
             attempt: 0,
-            reason,
+            reason: reason
+                .or_else(|| spec.resources.is_simulated.then(|| "simulated: nothing is run".into())),
             queue: &spec.queue,
             project: spec.project.as_deref(),
             ranks: spec.resources.ranks,
@@ -77,6 +83,11 @@ impl<'a> Row<'a> {
             started: None,
             ended: None,
             output: None,
+            cpu_time: 0.0,
+            peak_memory: 0,
+            read: 0,
+            written: 0,
+            simulated: spec.resources.is_simulated,
             listing,
             record: None,
         }
@@ -108,10 +119,14 @@ impl<'a> Row<'a> {
             None if !unheard.is_empty() => {
                 (State::Unknown, Some(format!("no report has come from {}", wording::hosts(unheard))))
             }
+            None if record.is_suspended && record.outcome.is_none() => {
+                (State::Suspended, Some("suspended until `fairing resume`".into()))
+            }
             None => {
                 (State::Running, record.outcome.as_ref().map(|_| "ending: its hosts are clearing up".into()))
             }
         };
+        let Usage { cpu_micros, peak_memory, read, written } = record.usage();
         let exit = outcome.and_then(|outcome| outcome.exit);
         let output = listing
             .record
@@ -126,6 +141,10 @@ impl<'a> Row<'a> {
             started: record.started.map(seconds),
             ended: record.ended.map(seconds),
             output: output.filter(|_| record.started.is_some()).map(|path| path.to_string_lossy().into()),
+            cpu_time: cpu_micros as f64 / 1e6,
+            peak_memory,
+            read,
+            written,
             record: Some(record),
             hosts,
             ..Self::of_job(listing, state, reason).for_index(record.attempt.task.index)
@@ -172,9 +191,10 @@ pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'
         let started = listing.tasks.iter().filter(|task| is_wanted(task.attempt.task.index));
         rows.extend(started.map(|task| Row::of_task(listing, task, &page.silent)));
         let requeued = standing.requeued.iter().filter(|&(&index, _)| is_wanted(index));
-        rows.extend(
-            requeued.map(|(&index, &attempt)| Row { attempt, ..Row::waiting(listing).for_index(index) }),
-        );
+        rows.extend(requeued.map(|(&index, tries)| Row {
+            attempt: tries.attempts,
+            ..Row::waiting(listing).for_index(index)
+        }));
         let withdrawn =
             standing.withdrawn.iter().filter(|_| with_ended).map(|(indexes, cause)| (indexes, Some(cause)));
         for (indexes, cause) in

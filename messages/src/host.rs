@@ -1,12 +1,15 @@
 //! What is known about a host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::HostName;
 use crate::job::LaunchError;
+use crate::settings::Version;
+use crate::{AttemptId, HostName};
 
 /// What a host offers to jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,13 +20,20 @@ pub struct Capacity {
     pub gpus: u32,
     /// An agent without root runs and vouches for this user alone.
     pub only_user: Option<u32>,
+    pub is_simulated: bool,
+}
+
+/// It can change while the agent runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub processors: u32,
+    pub capacity: Capacity,
 }
 
 /// What an agent says of itself when it calls in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
-    pub capacity: Capacity,
-    pub processors: u32,
+    pub hardware: Hardware,
     /// Where other agents reach it.
     pub address: SocketAddr,
     pub metrics: SocketAddr,
@@ -35,6 +45,8 @@ pub struct Profile {
 pub enum Tracking {
     Cgroup,
     Subreaper,
+    /// The host is simulated.
+    None,
 }
 
 /// What holds a job to its share of a resource.
@@ -77,6 +89,23 @@ pub struct HostRecord {
     pub public_key: Vec<u8>,
     /// Absent until the host first calls in.
     pub profile: Option<Profile>,
+    /// The real host that it copies, if it is simulated.
+    pub simulates: Option<HostName>,
+    /// By whom, and with what note.
+    pub drained: Option<(String, String)>,
+    /// Attempts that were given up on while it was away, and that it may still have.
+    pub abandoned: BTreeSet<AttemptId>,
+    /// The longest lease that it may hold.
+    pub lease: Duration,
+    /// The record stays until the host's leases have run out.
+    pub is_removed: bool,
+}
+
+impl HostRecord {
+    pub fn new(name: HostName, public_key: Vec<u8>) -> Self {
+        let (profile, simulates, drained, abandoned, lease, is_removed) = Default::default();
+        Self { name, public_key, profile, simulates, drained, abandoned, lease, is_removed }
+    }
 }
 
 /// A join token, as stored. The secret itself is not kept.
@@ -97,11 +126,35 @@ impl TokenRecord {
 /// Load values by name.
 pub type Load = BTreeMap<String, f64>;
 
+/// Begins the name of a value that belongs to the whole cluster, whichever host reports it.
+pub const CLUSTER_WIDE: &str = "cluster.";
+pub const MAX_LOAD_VALUES: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostState {
     Up,
+    Draining,
     Unknown,
+    Removed,
+}
+
+impl HostState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Draining => "draining",
+            Self::Unknown => "unknown",
+            Self::Removed => "removed",
+        }
+    }
+}
+
+/// Why a host takes no new work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sidelined {
+    Drained { by: String, note: String },
+    Fault(Fault),
 }
 
 /// One row of `fairing hosts`.
@@ -109,8 +162,11 @@ pub enum HostState {
 pub struct HostView {
     pub name: HostName,
     pub state: HostState,
+    pub sidelined: Option<Sidelined>,
+    pub simulates: Option<HostName>,
+    pub version: Option<Version>,
     pub profile: Option<Profile>,
     pub confinement: Option<Confinement>,
     pub used_slots: u32,
-    pub load: Load,
+    pub load: Arc<Load>,
 }

@@ -28,11 +28,13 @@ pub struct Resources {
     /// Devices per host.
     pub gpus: u32,
     pub time: Option<Duration>,
+    /// It takes simulated hosts, and only those.
+    pub is_simulated: bool,
 }
 
 impl Default for Resources {
     fn default() -> Self {
-        Self { ranks: 1, hosts: None, cpus: 1, memory: 0, gpus: 0, time: None }
+        Self { ranks: 1, hosts: None, cpus: 1, memory: 0, gpus: 0, time: None, is_simulated: false }
     }
 }
 
@@ -280,13 +282,21 @@ pub struct JobRecord {
     pub spec: JobSpec,
 }
 
+/// The attempts that a task has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tries {
+    pub attempts: u32,
+    /// Those in which its program may have run.
+    pub runs: u32,
+}
+
 /// How far a job has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
     /// Tasks that have never started.
     pub pending: IndexSet,
     /// Tasks that wait to run again, with the attempts that they have had.
-    pub requeued: BTreeMap<u32, u32>,
+    pub requeued: BTreeMap<u32, Tries>,
     pub held: bool,
     /// The hold is that of a restore, so its waiting tasks may have run.
     #[serde(default)]
@@ -307,6 +317,7 @@ pub struct Seat {
     pub keeper: KeeperId,
     pub ranks: u32,
     pub gpus: Vec<u32>,
+    pub usage: Usage,
 }
 
 /// The latest attempt of a task.
@@ -315,9 +326,24 @@ pub struct TaskRecord {
     pub attempt: AttemptId,
     /// The first seat runs the batch program. A task that was cancelled while it waited has none.
     pub seats: Vec<Seat>,
+    /// The earlier attempts in which the program may have run.
+    pub earlier_runs: u32,
     pub started: Option<Timestamp>,
+    pub is_suspended: bool,
     /// Known as soon as the task starts to end.
     pub outcome: Option<Outcome>,
     /// Set once nothing of the task remains on any host.
     pub ended: Option<Timestamp>,
+}
+
+impl TaskRecord {
+    /// Over all its hosts. Memory is limited host by host, so the peak is that of one host.
+    pub fn usage(&self) -> Usage {
+        self.seats.iter().fold(Usage::default(), |sum, Seat { usage, .. }| Usage {
+            cpu_micros: sum.cpu_micros.saturating_add(usage.cpu_micros),
+            peak_memory: sum.peak_memory.max(usage.peak_memory),
+            read: sum.read.saturating_add(usage.read),
+            written: sum.written.saturating_add(usage.written),
+        })
+    }
 }

@@ -20,10 +20,12 @@ pub mod settings;
 pub mod share;
 pub mod step;
 
+mod host_list;
 mod ids;
 mod index_set;
 mod text;
 
+pub use host_list::{BadHostList, HostList};
 pub use ids::{AttemptId, BadHostName, HostName, JobId, JobKey, KeeperId, StepId, TaskId, Timestamp, Uptime};
 pub use index_set::{BadIndexSet, IndexSet};
 pub use text::{Environment, OsText};

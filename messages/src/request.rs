@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::HostView;
 use crate::job::{JobRecord, JobSpec, Outcome, Program, Resources, Standing, TaskRecord};
-use crate::{AttemptId, HostName, JobId, JobKey, TaskId};
+use crate::settings::Version;
+use crate::{AttemptId, HostName, JobId, JobKey, OsText, TaskId};
 
 /// A whole job, or one task of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,7 +37,18 @@ pub enum Request {
     Job(JobRequest),
     List(Query),
     Hosts,
+    Host(HostName, HostChange),
+    Simulate { names: Vec<HostName>, like: HostName, slots: Option<u32> },
+    Configuration { reload: bool },
     Token { uses: u32, lifetime: Duration },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostChange {
+    /// With a note.
+    Drain(String),
+    Resume,
+    Remove,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +59,10 @@ pub enum JobRequest {
     Cancel(Vec<Target>),
     Hold(Vec<Target>),
     Release(Vec<Target>),
+    Suspend(Vec<Target>),
+    Resume(Vec<Target>),
+    /// The one request whose repeat may count twice.
+    Signal(Vec<Target>, u8),
     /// Answered once every host of the task is ready for steps.
     Allocation(TaskId),
     /// Keeps a foreground job alive, and is answered when it has ended. Hanging up ends the job.
@@ -84,7 +100,19 @@ pub enum Reply {
     Allocation(Allocation),
     Page(Page),
     Hosts(Vec<HostView>),
+    Configuration(Configuration),
     Token(Token),
+}
+
+/// The manager's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Configuration {
+    pub file: Option<OsText>,
+    /// What is in force, as TOML.
+    pub text: String,
+    pub version: Version,
+    /// The keys that a reload could not change.
+    pub postponed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +189,14 @@ pub enum Refusal {
     UnknownTask(TaskId),
     UnknownQueue(String),
     NameTaken(HostName),
+    UnknownHost(HostName),
+    HostIsBusy {
+        host: HostName,
+        running: u64,
+    },
+    HostIsManager,
+    Configuration(String),
+    NothingRunning,
     NotWaiting,
     NotRunning,
     /// An operation on whole jobs was asked of one task.
@@ -197,6 +233,10 @@ pub enum Invalid {
     Name,
     /// The program is missing, holds a NUL, or does not fit the kind of job.
     Program,
+    /// A simulated job has no time, or is not a batch job.
+    Simulation,
+    /// The warning signal would not come after the start.
+    Warning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,6 +251,8 @@ pub enum Limit {
     QueuedJobs,
     QueuedBytes,
     OpenRequests,
+    Hosts,
+    Slots,
 }
 
 pub type Answer = Result<Reply, Refusal>;

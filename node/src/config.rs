@@ -5,28 +5,55 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fairing_messages::HostName;
-use serde::{Deserialize, Deserializer, de};
+use fairing_actors::job::{MAX_SLOTS, Policy};
+use fairing_actors::settings::{Settings, Timeouts};
+use fairing_messages::settings::{HostSettings, Version};
+use fairing_messages::{HostName, codec};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::identity::digest;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-pub const MAX_SLOTS: u32 = 1 << 20;
 const MAX_GPUS: u32 = 1024;
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(86_400);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Where it was read from.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    /// What the file said of the keys that are read only at the start.
+    #[serde(skip)]
+    pub fixed: Vec<(&'static str, String)>,
+
     pub name: Option<HostName>,
     pub slots: Option<u32>,
-    #[serde(deserialize_with = "optional_size")]
+    #[serde(deserialize_with = "optional_size", serialize_with = "in_bytes")]
     pub memory: Option<u64>,
     pub gpus: u32,
     pub listen: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
     pub libpmix: PathBuf,
+
+    // The rest count only on the manager.
     pub admins: Vec<String>,
     pub admin_hosts: Vec<HostName>,
     #[serde(with = "humantime_serde")]
     pub host_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub lost_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub rerun_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub kill_grace: Duration,
+    pub prolog: Option<PathBuf>,
+    pub epilog: Option<PathBuf>,
+    #[serde(with = "humantime_serde")]
+    pub hook_timeout: Duration,
+    pub scratch: Option<PathBuf>,
+    pub bind: bool,
     #[serde(with = "humantime_serde")]
     pub keep_history: Option<Duration>,
     #[serde(with = "humantime_serde")]
@@ -35,7 +62,10 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
+        let (timeouts, hosts) = (Timeouts::default(), HostSettings::default());
         Self {
+            file: None,
+            fixed: Vec::new(),
             name: None,
             slots: None,
             memory: None,
@@ -45,9 +75,17 @@ impl Default for Config {
             libpmix: std::env::var_os("FAIRING_LIBPMIX").map_or_else(|| "libpmix.so.2".into(), PathBuf::from),
             admins: Vec::new(),
             admin_hosts: Vec::new(),
-            host_timeout: Duration::from_secs(60),
+            host_timeout: timeouts.host,
+            lost_timeout: timeouts.lost,
+            rerun_timeout: timeouts.rerun,
+            kill_grace: hosts.kill_grace,
+            prolog: None,
+            epilog: None,
+            hook_timeout: hosts.hook_timeout,
+            scratch: None,
+            bind: hosts.bind,
             keep_history: None,
-            certificate_lifetime: Duration::from_secs(366 * 86_400),
+            certificate_lifetime: 366 * DAY,
         }
     }
 }
@@ -60,7 +98,19 @@ impl Config {
             anyhow!("{}, line {line}: {}", path.display(), error.message())
         })?;
         config.check().with_context(|| path.display().to_string())?;
-        Ok(config)
+        let Self { name, slots, memory, gpus, listen, metrics, libpmix, certificate_lifetime, .. } = &config;
+        let fixed: [(_, &dyn std::fmt::Debug); _] = [
+            ("name", name),
+            ("slots", slots),
+            ("memory", memory),
+            ("gpus", gpus),
+            ("listen", listen),
+            ("metrics", metrics),
+            ("libpmix", libpmix),
+            ("certificate_lifetime", certificate_lifetime),
+        ];
+        let fixed = fixed.map(|(key, value)| (key, format!("{value:?}"))).into();
+        Ok(Self { file: Some(std::path::absolute(path)?), fixed, ..config })
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -69,9 +119,57 @@ impl Config {
             "a host may have at most {MAX_SLOTS} slots"
         );
         ensure!(self.gpus <= MAX_GPUS, "a host may have at most {MAX_GPUS} GPUs");
-        let timeouts = Duration::from_secs(1)..=Duration::from_secs(86_400);
-        ensure!(timeouts.contains(&self.host_timeout), "host_timeout must be between a second and a day");
+        for (key, time) in [
+            ("host_timeout", self.host_timeout),
+            ("rerun_timeout", self.rerun_timeout),
+            ("hook_timeout", self.hook_timeout),
+        ] {
+            ensure!((SECOND..=DAY).contains(&time), "{key} must be between a second and a day");
+        }
+        ensure!(self.kill_grace <= DAY, "kill_grace must be at most a day");
+        ensure!(
+            self.lost_timeout.is_none_or(|time| (self.host_timeout..=3660 * DAY).contains(&time)),
+            "lost_timeout must be between host_timeout and ten years"
+        );
+        for (key, path) in [("prolog", &self.prolog), ("epilog", &self.epilog), ("scratch", &self.scratch)] {
+            ensure!(path.as_deref().is_none_or(Path::is_absolute), "{key} must be an absolute path");
+        }
         Ok(())
+    }
+
+    /// Takes over all that can change while the agent runs, and names the keys that differ and cannot.
+    pub(crate) fn adopt(&mut self, new: Self) -> Vec<String> {
+        let postponed =
+            new.fixed.iter().filter(|key| !self.fixed.contains(key)).map(|&(key, _)| key.into()).collect();
+        let Self { fixed, name, slots, memory, gpus, listen, metrics, libpmix, certificate_lifetime, .. } =
+            self.clone();
+        *self =
+            Self { fixed, name, slots, memory, gpus, listen, metrics, libpmix, certificate_lifetime, ..new };
+        postponed
+    }
+
+    /// Root counts from `home_of_root` and the `admin_hosts`, or without one from everywhere.
+    pub(crate) fn settings(&self, home_of_root: Option<&HostName>) -> Settings {
+        let timeouts =
+            Timeouts { host: self.host_timeout, lost: self.lost_timeout, rerun: self.rerun_timeout };
+        let mut hosts = HostSettings {
+            version: Version::default(),
+            report_every: timeouts.report_every(),
+            kill_grace: self.kill_grace,
+            prolog: self.prolog.clone().map(Into::into),
+            epilog: self.epilog.clone().map(Into::into),
+            hook_timeout: self.hook_timeout,
+            scratch: self.scratch.clone().map(Into::into),
+            bind: self.bind,
+        };
+        let [a, b, c, d, ..] = digest(&codec::encode(&hosts));
+        hosts.version = Version(u32::from_be_bytes([a, b, c, d]).max(1));
+        let policy = Policy {
+            manager_uid: nix::unistd::geteuid().as_raw(),
+            admins: self.admins.clone(),
+            admin_hosts: home_of_root.map(|home| self.admin_hosts.iter().chain([home]).cloned().collect()),
+        };
+        Settings { policy, timeouts, hosts: hosts.into() }
     }
 }
 
@@ -106,6 +204,10 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 
 fn optional_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
     parse_size(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+fn in_bytes<S: Serializer>(size: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    size.map(|bytes| format!("{bytes}B")).serialize(serializer)
 }
 
 #[cfg(test)]

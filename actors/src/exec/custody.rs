@@ -79,7 +79,18 @@ impl Custody {
             ToKeeper::Orders(orders) => orders.iter().for_each(|order| self.obey(order, now)),
             ToKeeper::Site(site) => self.effects.push(Effect::Configure(site)),
             ToKeeper::Census => self.take_census(),
-            ToKeeper::Settings(_) | ToKeeper::Lease(_) | ToKeeper::Sample => {}
+            ToKeeper::Settings(settings) => {
+                use fairing_messages::host::{Confinement, Enforcer::None as Not};
+                let confinement =
+                    Confinement { tracking: self.identity.1, memory: Not, cpus: Not, binding: false };
+                let condition = fairing_messages::keeper::Condition {
+                    version: settings.version,
+                    confinement,
+                    fault: None,
+                };
+                self.effects.push(Effect::Tell(FromKeeper::Condition(condition)));
+            }
+            ToKeeper::Lease(_) | ToKeeper::Sample => {}
             ToKeeper::StartStep(plan) => self.start_step(plan),
         }
     }

@@ -9,8 +9,9 @@ mod desk;
 mod presence;
 mod relay;
 mod reporter;
+pub mod reporting;
 pub mod step;
 
 pub use desk::{Desk, DeskMessage};
 pub use relay::{Relay, RelayMessage};
-pub use reporter::{Reporter, ReporterMessage, StartStep, StepGone};
+pub use reporter::{Reporter, ReporterMessage, Sense, StartStep, StepGone};

@@ -1,22 +1,28 @@
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use actix::{Actor, Context, Handler, Recipient};
+use actix::{Actor, ActorContext, Context, Handler, Recipient};
 use fairing_messages::HostName;
 use fairing_messages::host::{HostRecord, HostState};
 use fairing_messages::peer::PeerMessage;
 use fairing_messages::report::FromHost;
-use metrics::counter;
+use fairing_messages::request::{HostChange, Reply};
 use tracing::info;
 
-use super::{Assignment, Directory, Effect, ExecHost, HostEvent};
+use super::simulation::Simulation;
+use super::{Assignment, Directory, Effect, ExecHost, HostEvent, RosterMessage, admission};
 use crate::endpoint::{Delivery, Mail};
+use crate::job::Ticket;
+use crate::settings::Current;
 use crate::store::{Change, Store};
 use crate::supervise::{Alarm, Timed, Vital};
 
 pub enum HostMessage {
     FromHost(Delivery<FromHost>),
     Assign(Vec<Assignment>),
+    /// By this administrator.
+    Change(Ticket, HostChange, String),
+    Reconfigure,
     LinkLost,
 }
 
@@ -26,16 +32,18 @@ crate::notices!(HostMessage, HostEvents);
 
 /// What all host actors share.
 pub struct HostContext {
-    pub timeout: Duration,
+    pub settings: Current,
     pub directory: Directory,
     pub store: Arc<dyn Store>,
     pub events: Recipient<HostEvents>,
+    pub roster: Recipient<RosterMessage>,
     pub mail: Recipient<Mail>,
 }
 
 pub struct HostActor {
     name: HostName,
     host: ExecHost,
+    simulation: Option<Box<Simulation>>,
     state: HostState,
     shared: Arc<HostContext>,
     alarm: Alarm,
@@ -45,42 +53,76 @@ pub struct HostActor {
 impl HostActor {
     /// Starts the host's actor, and enters it in the directory.
     pub fn enrol(record: HostRecord, shared: &Arc<HostContext>) {
-        let (name, host) = (record.name.clone(), ExecHost::new(record, shared.timeout, Instant::now()));
+        let (name, now) = (record.name.clone(), Instant::now());
+        let simulation = record.simulates.clone().zip(record.profile.clone());
+        let simulation =
+            simulation.map(|(model, profile)| Simulation::new(name.clone(), model, profile, now).into());
+        let host = ExecHost::new(record, shared.settings.borrow().clone(), now);
         let view = host.view();
-        let actor = Self {
-            name,
-            host,
-            state: view.state,
-            shared: shared.clone(),
-            alarm: Alarm::default(),
-            _vital: Vital("host"),
-        };
+        let (state, alarm) = (view.state, Alarm::default());
+        let actor =
+            Self { name, host, simulation, state, shared: shared.clone(), alarm, _vital: Vital("host") };
         shared.directory.insert(actor.start().recipient(), view);
     }
 
+    fn change(&mut self, ticket: Ticket, change: HostChange, by: &str, ctx: &mut Context<Self>) {
+        let is_removal = change == HostChange::Remove;
+        let verdict = self.host.change(change, by);
+        self.settle(ctx);
+        match verdict {
+            Err(refusal) => self.shared.mail.do_send(ticket.answer(Err(refusal))),
+            Ok(()) if is_removal => {
+                self.shared.roster.do_send(RosterMessage::Expel(self.name.clone(), ticket))
+            }
+            Ok(()) => {
+                let (stored, mail) = (self.shared.store.commit(Vec::new()), self.shared.mail.clone());
+                let done = ticket.answer(Ok(Reply::Done(Vec::new())));
+                actix::spawn(async move { stored.await.map(|()| mail.do_send(done)) });
+            }
+        }
+    }
+
     fn settle(&mut self, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        self.perform(now, ctx);
+        while let Some(simulation) = &mut self.simulation {
+            let said = simulation.advance(|model| self.shared.directory.load(model), now);
+            if said.is_empty() {
+                break;
+            }
+            said.into_iter().for_each(|message| self.host.on_message(message, now));
+            self.perform(now, ctx);
+        }
+        let view = self.host.view();
+        if std::mem::replace(&mut self.state, view.state) != view.state {
+            info!(host = %self.name, state = view.state.name(), why = ?view.sidelined, "host changed state");
+        }
+        self.shared.directory.publish(view);
+        let simulated = self.simulation.as_ref().and_then(|simulation| simulation.deadline());
+        self.wake_by(self.host.deadline().into_iter().chain(simulated).min(), ctx);
+    }
+
+    fn perform(&mut self, now: Instant, ctx: &mut Context<Self>) {
         let mut events = Vec::new();
-        for effect in self.host.effects.drain(..) {
-            match effect {
-                Effect::Send(message) => {
+        for effect in self.host.take_effects() {
+            match (effect, &mut self.simulation) {
+                (Effect::Send(message), Some(simulation)) => simulation.on_message(message, now),
+                (Effect::Send(message), None) => {
                     self.shared.mail.do_send(Mail::new(self.name.clone(), PeerMessage::ToHost(message)))
                 }
-                Effect::Event(event) => events.push(event),
-                Effect::Store(record) => drop(self.shared.store.commit(vec![Change::Host(record)])),
-                Effect::Report(outcome) => {
-                    counter!("fairing_reports_total", "outcome" => outcome).increment(1)
+                (Effect::Event(event), _) => events.push(event),
+                (Effect::Store(record), _) => drop(self.shared.store.commit(vec![Change::Host(record)])),
+                (Effect::Report(verdict), _) => admission::record(&self.name, verdict),
+                (Effect::Gone, _) => {
+                    self.shared.directory.remove(&self.name);
+                    self.shared.roster.do_send(RosterMessage::Forget(self.name.clone()));
+                    ctx.stop();
                 }
             }
         }
         if !events.is_empty() {
             self.shared.events.do_send(HostEvents(self.name.clone(), events));
         }
-        let view = self.host.view();
-        if std::mem::replace(&mut self.state, view.state) != view.state {
-            info!(host = %self.name, state = ?view.state, "host changed state");
-        }
-        self.shared.directory.publish(view);
-        self.wake_by(self.host.deadline(), ctx);
     }
 }
 
@@ -99,6 +141,10 @@ impl Handler<HostMessage> for HostActor {
         match message {
             HostMessage::FromHost(delivery) => self.host.on_message(delivery.message, Instant::now()),
             HostMessage::Assign(assignments) => self.host.on_assignments(assignments),
+            HostMessage::Change(ticket, change, by) => return self.change(ticket, change, &by, ctx),
+            HostMessage::Reconfigure => {
+                self.host.reconfigure(self.shared.settings.borrow().clone(), Instant::now())
+            }
             HostMessage::LinkLost => self.host.on_link_lost(),
         }
         self.settle(ctx);

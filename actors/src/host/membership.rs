@@ -98,7 +98,7 @@ mod tests {
 
     fn host(name: &str, key: u8) -> HostRecord {
         let name: HostName = name.parse().unwrap();
-        HostRecord { name, public_key: vec![key], profile: None }
+        HostRecord::new(name, vec![key])
     }
 
     fn with_token() -> Membership {

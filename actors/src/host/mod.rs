@@ -1,13 +1,16 @@
 //! Hosts as the manager sees them: who belongs to the cluster, and one actor for each.
 
 mod actor;
+mod admission;
 mod directory;
 mod exec_host;
 mod membership;
 mod roster;
+mod simulation;
 
 pub use actor::{HostActor, HostContext, HostEvents, HostMessage};
+pub use admission::Refused;
 pub use directory::Directory;
-pub use exec_host::{Assignment, Effect, ExecHost, HostEvent};
+pub use exec_host::{Assignment, Effect, ExecHost, HostEvent, HostStatus};
 pub use membership::Membership;
 pub use roster::{Roster, RosterMessage, TokenMint};

@@ -6,6 +6,7 @@ use fairing_messages::request::Refusal;
 
 const ROOT: u32 = 0;
 
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub manager_uid: u32,
     /// By user name.

@@ -6,7 +6,8 @@ use fairing_messages::step::MAX_RANKS;
 
 pub const DEFAULT_QUEUE: &str = "default";
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
-const MAX_NAME_BYTES: usize = 1024;
+pub const MAX_SLOTS: u32 = 1 << 20;
+pub(super) const MAX_NAME_BYTES: usize = 1024;
 const MAX_PATH_BYTES: usize = 4096;
 /// Arguments and environment together. Linux itself takes no more.
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
@@ -43,6 +44,9 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
         return Err(Refusal::UnknownQueue(spec.queue.clone()));
     }
     check_resources(&spec.resources)?;
+    let Resources { time, is_simulated, .. } = spec.resources;
+    require(!is_simulated || time.is_some() && submission.program.is_some(), Invalid::Simulation)?;
+    require(spec.warning.is_none_or(|warning| Some(warning.before) < time), Invalid::Warning)?;
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;

@@ -13,9 +13,9 @@ pub mod rewind;
 
 pub use access::{Caller, Policy};
 pub use actor::{Jobs, JobsMessage};
-pub use admission::{MAX_SCRIPT_BYTES, check_resources};
+pub use admission::{MAX_SCRIPT_BYTES, MAX_SLOTS, check_resources};
 pub use queue::{Batch, Effect, Queue, RETRY_WINDOW};
-pub use reception::{Reception, ReceptionMessage};
+pub use reception::{Configure, Reception, ReceptionMessage};
 
 use fairing_messages::HostName;
 use fairing_messages::peer::{PeerMessage, RequestId};

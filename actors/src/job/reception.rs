@@ -3,14 +3,21 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Recipient};
+use fairing_messages::HostName;
+use fairing_messages::host::HostRecord;
 use fairing_messages::job::User;
-use fairing_messages::request::{Refusal, Reply, Request};
+use fairing_messages::request::{HostChange, Limit, Refusal, Reply, Request};
 
-use super::{JobsMessage, Policy, Ticket};
+use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, at_most};
+use super::{JobsMessage, Ticket};
 use crate::endpoint::{Delivery, LinkEvent, Mail};
-use crate::host::{Directory, RosterMessage};
+use crate::host::{Directory, HostMessage, RosterMessage};
+use crate::settings::Current;
 use crate::store::Store;
 use crate::supervise::Vital;
+
+/// Simulated hosts are not added past this, at which a list of all still fits in one message.
+const MAX_HOSTS: usize = 30_000;
 
 /// Hang-ups and link events take the same way as requests, so that they stay in order with them.
 pub enum ReceptionMessage {
@@ -19,39 +26,58 @@ pub enum ReceptionMessage {
     Link(LinkEvent),
 }
 
-crate::notices!(ReceptionMessage);
+/// For whoever holds the configuration file.
+pub struct Configure {
+    pub ticket: Ticket,
+    pub reload: bool,
+}
+
+crate::notices!(ReceptionMessage, Configure);
 
 pub struct Reception {
-    policy: Policy,
-    store: Arc<dyn Store>,
-    hosts: Directory,
-    jobs: Recipient<JobsMessage>,
-    roster: Recipient<RosterMessage>,
-    mail: Recipient<Mail>,
-    _vital: Vital,
+    pub me: HostName,
+    pub settings: Current,
+    pub store: Arc<dyn Store>,
+    pub hosts: Directory,
+    pub jobs: Recipient<JobsMessage>,
+    pub roster: Recipient<RosterMessage>,
+    pub configuration: Recipient<Configure>,
+    pub mail: Recipient<Mail>,
+    pub vital: Vital,
 }
 
 impl Reception {
-    pub fn new(
-        policy: Policy,
-        store: Arc<dyn Store>,
-        hosts: Directory,
-        jobs: Recipient<JobsMessage>,
-        roster: Recipient<RosterMessage>,
-        mail: Recipient<Mail>,
-    ) -> Self {
-        Self { policy, store, hosts, jobs, roster, mail, _vital: Vital("reception") }
-    }
-
-    fn request(&self, ticket: Ticket, user: User, request: Request) {
-        let caller = self.policy.identify(user, ticket.host.clone());
+    /// Unless it is refused here, whoever gets the request answers it.
+    fn route(&self, ticket: Ticket, user: User, request: Request) -> Result<(), Refusal> {
+        let caller = self.settings.borrow().policy.identify(user, ticket.host.clone());
+        if matches!(
+            request,
+            Request::Token { .. }
+                | Request::Host(..)
+                | Request::Simulate { .. }
+                | Request::Configuration { reload: true }
+        ) {
+            caller.must_be_admin()?;
+            self.store.trouble().map_or(Ok(()), |trouble| Err(Refusal::Store(trouble)))?;
+        }
         match request {
             Request::Job(request) => self.jobs.do_send(JobsMessage::Request(ticket, caller, request)),
             Request::Hosts => self.mail.do_send(ticket.answer(Ok(Reply::Hosts(self.hosts.views())))),
-            Request::Token { uses, lifetime } => match caller.must_be_admin() {
-                Ok(()) => self.roster.do_send(RosterMessage::Token { ticket, uses, lifetime }),
-                Err(refusal) => self.mail.do_send(ticket.answer(Err(refusal))),
-            },
+            Request::Host(host, HostChange::Remove) if host == self.me => return Err(Refusal::HostIsManager),
+            Request::Host(host, change) => {
+                if let HostChange::Drain(note) = &change {
+                    at_most(Limit::NameBytes, note.len(), MAX_NAME_BYTES)?;
+                }
+                let is_member = self.hosts.send(&host, HostMessage::Change(ticket, change, caller.user.name));
+                is_member.then_some(()).ok_or(Refusal::UnknownHost(host))?;
+            }
+            Request::Simulate { names, like, slots } => {
+                self.roster.do_send(RosterMessage::Simulate(self.copies(names, like, slots)?, ticket))
+            }
+            Request::Configuration { reload } => self.configuration.do_send(Configure { ticket, reload }),
+            Request::Token { uses, lifetime } => {
+                self.roster.do_send(RosterMessage::Token { ticket, uses, lifetime })
+            }
             Request::List(query) => {
                 let (page, jobs, mail) = (self.store.list(query), self.jobs.clone(), self.mail.clone());
                 actix::spawn(async move {
@@ -62,6 +88,26 @@ impl Reception {
                 });
             }
         }
+        Ok(())
+    }
+
+    fn copies(
+        &self,
+        names: Vec<HostName>,
+        like: HostName,
+        slots: Option<u32>,
+    ) -> Result<Vec<HostRecord>, Refusal> {
+        at_most(Limit::Hosts, self.hosts.count() + names.len(), MAX_HOSTS)?;
+        at_most(Limit::Slots, slots.unwrap_or(0) as usize, MAX_SLOTS as usize)?;
+        let mut profile = self.hosts.profile(&like).ok_or_else(|| Refusal::UnknownHost(like.clone()))?;
+        let capacity = &mut profile.hardware.capacity;
+        (capacity.slots, capacity.is_simulated) = (slots.unwrap_or(capacity.slots), true);
+        let copy = |name| HostRecord {
+            profile: Some(profile.clone()),
+            simulates: Some(like.clone()),
+            ..HostRecord::new(name, Vec::new())
+        };
+        Ok(names.into_iter().map(copy).collect())
     }
 }
 
@@ -74,7 +120,11 @@ impl Handler<ReceptionMessage> for Reception {
 
     fn handle(&mut self, message: ReceptionMessage, _: &mut Context<Self>) {
         match message {
-            ReceptionMessage::Request(ticket, user, delivery) => self.request(ticket, user, delivery.message),
+            ReceptionMessage::Request(ticket, user, delivery) => {
+                if let Err(refusal) = self.route(ticket.clone(), user, delivery.message) {
+                    self.mail.do_send(ticket.answer(Err(refusal)));
+                }
+            }
             ReceptionMessage::HangUp(ticket) => self.jobs.do_send(JobsMessage::HangUp(ticket)),
             ReceptionMessage::Link(event) => self.jobs.do_send(JobsMessage::Link(event)),
         }

@@ -4,17 +4,19 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use fairing_messages::host::Capacity;
-use fairing_messages::job::{Resources, Seat};
+use fairing_messages::job::{Resources, Seat, Usage};
 use fairing_messages::request::Shortfall;
-use fairing_messages::{HostName, KeeperId};
+use fairing_messages::{HostName, JobId, KeeperId};
 
 use super::fit::{ranks_that_fit, shortfall, spread};
+use crate::host::HostStatus;
 
 #[derive(Default)]
 struct Host {
     capacity: Capacity,
     /// Present while the host takes work.
     keeper: Option<KeeperId>,
+    barred: BTreeSet<JobId>,
     used_slots: u32,
     used_memory: u64,
     used_gpus: BTreeSet<u32>,
@@ -27,7 +29,7 @@ impl Host {
             slots: self.capacity.slots.saturating_sub(self.used_slots),
             memory: self.capacity.memory.saturating_sub(self.used_memory),
             gpus: self.capacity.gpus - self.used_gpus.range(..self.capacity.gpus).count() as u32,
-            only_user: self.capacity.only_user,
+            ..self.capacity
         }
     }
 }
@@ -42,7 +44,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn set_host(&mut self, name: &HostName, capacity: Capacity, keeper: Option<KeeperId>) {
+    pub fn set_host(&mut self, name: &HostName, HostStatus { capacity, keeper, barred, .. }: HostStatus) {
         if let Some(old) = self.hosts.get(name)
             && let Some((all, up)) = self.kinds.get_mut(&old.capacity)
         {
@@ -52,7 +54,7 @@ impl Cluster {
             let (all, up) = self.kinds.entry(capacity.clone()).or_default();
             (*all, *up) = (*all + 1, *up + u32::from(keeper.is_some()));
         }
-        self.update(name, |host| (host.capacity, host.keeper) = (capacity, keeper));
+        self.update(name, |host| (host.capacity, host.keeper, host.barred) = (capacity, keeper, barred));
     }
 
     /// Why the request could never be met.
@@ -66,12 +68,14 @@ impl Cluster {
     }
 
     /// Finds room for the request now.
-    pub fn place(&self, wanted: &Resources, uid: u32) -> Option<Vec<Seat>> {
-        let fit = |(_, name): &'_ (Reverse<u32>, HostName)| {
-            (name.clone(), ranks_that_fit(&self.hosts[name].free(), wanted, uid))
+    pub fn place(&self, job: JobId, wanted: &Resources, uid: u32) -> Option<Vec<Seat>> {
+        let room = |name: &HostName| match &self.hosts[name] {
+            host if host.barred.contains(&job) => 0,
+            host => ranks_that_fit(&host.free(), wanted, uid),
         };
+        let fit = |(_, name): &'_ (Reverse<u32>, HostName)| (name.clone(), room(name));
         let mut seats =
-            self.snuggest(wanted, uid).map_or_else(Vec::new, |name| vec![(name.clone(), wanted.ranks)]);
+            self.snuggest(wanted, room).map_or_else(Vec::new, |name| vec![(name.clone(), wanted.ranks)]);
         if seats.is_empty() {
             let roomy = self.by_free_slots.iter().take_while(|(Reverse(free), _)| *free >= wanted.cpus);
             let mut left = wanted.ranks;
@@ -98,9 +102,9 @@ impl Cluster {
     }
 
     /// The fullest host that takes the whole request, so that empty hosts stay empty for wide jobs.
-    fn snuggest(&self, wanted: &Resources, uid: u32) -> Option<&HostName> {
+    fn snuggest(&self, wanted: &Resources, room: impl Fn(&HostName) -> u32) -> Option<&HostName> {
         let slots = wanted.ranks.checked_mul(wanted.cpus).filter(|_| wanted.hosts.unwrap_or(1) == 1)?;
-        let fits = |name: &&HostName| ranks_that_fit(&self.hosts[*name].free(), wanted, uid) >= wanted.ranks;
+        let fits = |name: &&HostName| room(name) >= wanted.ranks;
         let mut below = (Reverse(slots - 1), HostName::least());
         // Level by level, so that among equally full hosts the first name wins.
         while let Some((level, _)) = self.by_free_slots.range(..&below).next_back() {
@@ -117,7 +121,7 @@ impl Cluster {
         let host = &self.hosts[&name];
         let gpus =
             (0..host.capacity.gpus).filter(|gpu| !host.used_gpus.contains(gpu)).take(wanted.gpus as usize);
-        Some(Seat { keeper: host.keeper?, ranks, gpus: gpus.collect(), host: name })
+        Some(Seat { keeper: host.keeper?, ranks, gpus: gpus.collect(), host: name, usage: Usage::default() })
     }
 
     pub fn claim(&mut self, seat: &Seat, wanted: &Resources) {
@@ -155,14 +159,17 @@ mod tests {
     fn cluster(slots: &[u32]) -> Cluster {
         let mut cluster = Cluster::default();
         for (number, &slots) in (1..).zip(slots) {
-            let capacity = Capacity { slots, memory: 8, gpus: 2, only_user: None };
-            cluster.set_host(&format!("n{number}").parse().unwrap(), capacity, Some(KeeperId(0, 0)));
+            let capacity = Capacity { slots, memory: 8, gpus: 2, ..Capacity::default() };
+            cluster.set_host(
+                &format!("n{number}").parse().unwrap(),
+                HostStatus { capacity, keeper: Some(KeeperId(0, 0)), ..HostStatus::default() },
+            );
         }
         cluster
     }
 
     fn placed(cluster: &Cluster, ranks: u32, hosts: Option<u32>) -> String {
-        let seats = cluster.place(&Resources { ranks, hosts, ..Resources::default() }, 0).unwrap();
+        let seats = cluster.place(JobId(1), &Resources { ranks, hosts, ..Resources::default() }, 0).unwrap();
         seats.iter().map(|seat| format!("{}:{} ", seat.host, seat.ranks)).collect()
     }
 
@@ -183,7 +190,7 @@ mod tests {
                 cpus,
                 memory,
                 gpus,
-                time: None,
+                ..Resources::default()
             },
         )
     }
@@ -192,7 +199,7 @@ mod tests {
         #[test]
         fn an_idle_cluster_takes_exactly_what_is_not_refused(slots in prop::collection::vec(0u32..8, 0..6), wanted in requests()) {
             let cluster = cluster(&slots);
-            prop_assert_eq!(cluster.place(&wanted, 0).is_some(), cluster.shortfall(&wanted, 0).is_none());
+            prop_assert_eq!(cluster.place(JobId(1), &wanted, 0).is_some(), cluster.shortfall(&wanted, 0).is_none());
         }
 
         #[test]
@@ -200,7 +207,7 @@ mod tests {
             let mut cluster = cluster(&slots);
             let mut gpus = BTreeSet::new();
             for wanted in all {
-                let Some(seats) = cluster.place(&wanted, 0) else { continue };
+                let Some(seats) = cluster.place(JobId(1), &wanted, 0) else { continue };
                 prop_assert_eq!(seats.iter().map(|seat| seat.ranks).sum::<u32>(), wanted.ranks);
                 for seat in seats {
                     prop_assert_eq!(seat.gpus.len() as u32, wanted.gpus);

@@ -12,12 +12,14 @@ pub(super) fn spread(ranks: u32, hosts: u32) -> impl Iterator<Item = u32> {
 
 /// How many ranks fit in `room`.
 pub(super) fn ranks_that_fit(room: &Capacity, wanted: &Resources, uid: u32) -> u32 {
-    let suitable = room.memory >= wanted.memory && room.gpus >= wanted.gpus && serves(room, uid);
+    let suitable = room.memory >= wanted.memory && room.gpus >= wanted.gpus && serves(room, wanted, uid);
     if suitable { room.slots / wanted.cpus } else { 0 }
 }
 
-fn serves(host: &Capacity, uid: u32) -> bool {
-    host.slots > 0 && host.only_user.is_none_or(|only| only == uid)
+fn serves(host: &Capacity, wanted: &Resources, uid: u32) -> bool {
+    host.slots > 0
+        && host.is_simulated == wanted.is_simulated
+        && host.only_user.is_none_or(|only| only == uid)
 }
 
 /// Why these kinds of host, in these numbers, could not take the request even when idle.
@@ -26,7 +28,7 @@ pub(super) fn shortfall<'a>(
     wanted: &Resources,
     uid: u32,
 ) -> Option<Shortfall> {
-    let hosts = hosts.filter(|&(host, count)| count > 0 && serves(host, uid));
+    let hosts = hosts.filter(|&(host, count)| count > 0 && serves(host, wanted, uid));
     let largest = |of: fn(&Capacity) -> u64| hosts.clone().map(|(host, _)| of(host)).max().unwrap_or(0);
     let (slots, memory, gpus) = (
         largest(|host| host.slots.into()) as u32,
@@ -84,6 +86,7 @@ impl Wish {
             memory,
             gpus,
             time,
+            is_simulated: false,
         }
     }
 }
@@ -101,7 +104,7 @@ pub fn place_step(job: &Allocation, wish: Wish) -> Result<Vec<(HostName, u32)>, 
                     slots: ranks * job.resources.cpus,
                     memory,
                     gpus: job.resources.gpus,
-                    only_user: None,
+                    ..Capacity::default()
                 },
             )
         })

@@ -1,25 +1,21 @@
-//! `agent`, `token`, `local` and `hosts`.
+//! `agent`, `token` and `local`.
 
 use std::io::{ErrorKind, Write};
-use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
-use fairing_messages::HostName;
-use fairing_messages::host::{HostState, HostView, Load, Tracking};
 use fairing_messages::request::{Reply, Request};
 use fairing_node::Node;
 use fairing_node::client::ClientError;
 use fairing_node::config::Config;
 use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
-use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::connect;
-use crate::cli::{Agent, Format, Local, Token};
-use crate::{table, wording};
+use crate::cli::{Agent, Local, Token};
+use crate::wording;
 
 pub fn agent(Agent { dir, name, slots, listen, metrics, config, join, private }: Agent) -> Result<u8> {
     let file = config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
@@ -62,68 +58,4 @@ pub fn local(Local { hosts, slots, config, command }: &Local) -> Result<u8> {
             if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
         }
     })
-}
-
-/// Its fields are those of `fairing hosts --json`.
-#[derive(Serialize)]
-struct HostRow {
-    name: HostName,
-    state: HostState,
-    slots: u32,
-    used: u32,
-    memory: u64,
-    gpus: u32,
-    processors: Option<u32>,
-    load: Load,
-    tracking: Option<Tracking>,
-    address: Option<SocketAddr>,
-    metrics: Option<SocketAddr>,
-}
-
-impl From<HostView> for HostRow {
-    fn from(HostView { name, state, profile, confinement, used_slots, load }: HostView) -> Self {
-        let (profile, used) = (profile.as_ref(), used_slots);
-        let capacity = profile.map(|profile| profile.capacity.clone()).unwrap_or_default();
-        Self {
-            name,
-            state,
-            slots: capacity.slots,
-            used,
-            memory: capacity.memory,
-            gpus: capacity.gpus,
-            processors: profile.map(|profile| profile.processors),
-            load,
-            tracking: confinement.map(|confinement| confinement.tracking),
-            address: profile.map(|profile| profile.address),
-            metrics: profile.map(|profile| profile.metrics),
-        }
-    }
-}
-
-pub fn hosts(format: &Format) -> Result<u8> {
-    let rows: Vec<HostRow> = connect()?.hosts()?.into_iter().map(HostRow::from).collect();
-    let cells = |row: &HostRow| {
-        let load = row.load.get("load_1").map(|load| format!("{load:.2}")).unwrap_or_default();
-        let tracking =
-            row.tracking.map(|tracking| format!("{tracking:?}").to_lowercase()).unwrap_or_default();
-        let (name, state) = (row.name.to_string(), format!("{:?}", row.state).to_lowercase());
-        [
-            name,
-            state,
-            row.slots.to_string(),
-            row.used.to_string(),
-            wording::size(row.memory),
-            row.gpus.to_string(),
-            load,
-            tracking,
-        ]
-    };
-    match format.json {
-        true => table::print_json(&rows)?,
-        false => table::print(
-            ["NAME", "STATE", "SLOTS", "USED", "MEMORY", "GPUS", "LOAD", "TRACKING"],
-            rows.iter().map(cells),
-        )?,
-    }
-    Ok(0)
 }

@@ -97,12 +97,13 @@ fn embed(wanted: &Resources) -> Result<LocalCluster> {
 }
 
 pub fn submit(options: Submit) -> Result<u8> {
-    let Submit { job, array, after, hold, rerun, wait, output, error, command } = options;
+    let Submit { job, array, after, hold, rerun, simulate, wait, output, error, command } = options;
     // clap does not say whether `--` came before the command.
     let is_program = std::env::args_os().nth_back(command.len()).is_some_and(|before| before == "--");
     let script =
         command.first().filter(|_| !is_program).map(|path| script::read(path.as_ref())).transpose()?;
-    let spec = spec(&job, &command);
+    let mut spec = spec(&job, &command);
+    spec.resources.is_simulated = simulate;
     let program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
 
     // A percent sign in the folder's name is not part of the pattern.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod fences;
+pub mod hosts;
 mod inspect;
 mod launch;
 mod steer;
@@ -27,10 +28,14 @@ pub fn main() -> Result<u8> {
         Command::Cancel(ids) => steer::change("cancel", JobRequest::Cancel(ids.targets)),
         Command::Hold(ids) => steer::change("hold", JobRequest::Hold(ids.targets)),
         Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),
+        Command::Suspend(ids) => steer::change("suspend", JobRequest::Suspend(ids.targets)),
+        Command::Resume(ids) => steer::change("resume", JobRequest::Resume(ids.targets)),
+        Command::Signal { signal, ids } => steer::change("signal", JobRequest::Signal(ids.targets, signal)),
         Command::Gather(options) => fences::gather(options),
         Command::Barrier(options) => fences::barrier(&options),
         Command::Perftest(options) => crate::perftest::run(&options),
-        Command::Hosts(format) => cluster::hosts(&format),
+        Command::Hosts(options) => hosts::hosts(options),
+        Command::Config(command) => hosts::config(command),
         Command::Agent(options) => cluster::agent(options),
         Command::Token(options) => cluster::token(&options),
         Command::Store(command) => store::run(command),

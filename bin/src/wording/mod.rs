@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
+use fairing_messages::host::{Fault, HostView, Sidelined};
 use fairing_messages::request::Target;
 use fairing_messages::{HostName, IndexSet};
 use fairing_node::client::Notice;
@@ -33,6 +34,20 @@ pub fn notice(notice: Notice) {
 pub fn printable(text: &str) -> Cow<'_, str> {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
+/// What its state does not say of a host.
+pub fn host_note(host: &HostView) -> Option<String> {
+    let sidelined = host.sidelined.as_ref().map(|why| match why {
+        Sidelined::Drained { by, note } if note.is_empty() => format!("drained by {by}"),
+        Sidelined::Drained { by, note } => format!("drained by {by}: {note}"),
+        Sidelined::Fault(Fault::Settings(error)) => {
+            format!("cannot apply the settings: {}", endings::launch(error))
+        }
+        Sidelined::Fault(Fault::Launches(error)) => format!("launches fail: {}", endings::launch(error)),
+    });
+    let simulated = host.simulates.as_ref().map(|model| format!("simulated, like {model}"));
+    simulated.into_iter().chain(sidelined).reduce(|first, second| format!("{first}; {second}"))
 }
 
 pub fn target(Target { job, index }: Target) -> String {

@@ -42,6 +42,13 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
         Refusal::UnknownQueue(queue) => format!("there is no queue {queue:?}; the only queue is \"default\""),
         Refusal::NameTaken(host) => format!("the cluster already has a host named {host}"),
+        Refusal::UnknownHost(host) => format!("the cluster has no host {host}"),
+        Refusal::HostIsBusy { host, running } => format!("{host} is running {}; drain it, and wait for them or cancel them", count(*running, "task")),
+        Refusal::HostIsManager => "that is the manager's own host".into(),
+        Refusal::Configuration(problem) => format!("the settings stay as they were: {problem}"),
+        Refusal::NothingRunning => "nothing of it is running".into(),
+        Refusal::Invalid(Invalid::Simulation) => "only a batch job with a time limit can be simulated".into(),
+        Refusal::Invalid(Invalid::Warning) => "the time in --signal must be less than the time limit".into(),
         Refusal::NotWaiting => "the job has nothing left that is waiting to start".into(),
         Refusal::NotRunning => "the job is not running, so no step can start in it".into(),
         Refusal::WholeJobsOnly => "only a whole job can be held or released".into(),
@@ -125,6 +132,8 @@ fn over_limit(what: Limit, limit: u64) -> String {
             "the queue is full, at {} of scripts and environments; try again when some jobs have ended",
             size(limit)
         ),
+        Limit::Hosts => format!("simulated hosts may bring a cluster to at most {limit} hosts"),
+        Limit::Slots => format!("a host may have at most {limit} slots"),
         Limit::OpenRequests => format!("a connection may have at most {limit} requests open"),
     }
 }

@@ -7,13 +7,17 @@ use actix::{Actor, Addr, AsyncContext, Context, Recipient};
 use anyhow::Result;
 use fairing_actors::endpoint::Mail;
 use fairing_actors::host::{Directory, HostContext, Membership, Roster};
-use fairing_actors::job::{Jobs, Policy, Queue, Reception};
+use fairing_actors::job::{Jobs, Queue, Reception};
 use fairing_actors::store::Store;
+use fairing_actors::supervise::Vital;
 use fairing_messages::host::{HostRecord, Profile};
 use fairing_messages::request::Token;
 use nix::net::if_::InterfaceFlags;
+use tokio::sync::watch;
 
 use super::Node;
+use super::reload::Reloader;
+use crate::config::Config;
 use crate::identity::{Identity, digest};
 use crate::store::Sqlite;
 
@@ -32,22 +36,23 @@ impl Manager {
     ) -> Result<Self> {
         let (store, mut recovered) = Sqlite::open(&node.home, !node.private)?;
         store.keep_history(node.config.keep_history);
-        let store: Arc<dyn Store> = Arc::new(store);
+        let sqlite = Arc::new(store);
+let store: Arc<dyn Store> = sqlite.clone();
         // The manager is a member by birth, and counts from the very first submission.
-        recovered.hosts.retain(|host| host.name != identity.name);
-        recovered.hosts.push(HostRecord {
-            name: identity.name.clone(),
-            public_key: identity.public_key()?,
-            profile: Some(profile.clone()),
-        });
+        let stored = recovered.hosts.extract_if(.., |host| host.name == identity.name).last();
+        let own = stored.unwrap_or(HostRecord::new(identity.name.clone(), identity.public_key()?));
+        recovered.hosts.push(HostRecord { profile: Some(profile.clone()), ..own });
 
-        let (queue, jobs, hosts) =
-            (Queue::recover(&mut recovered), Context::<Jobs>::new(), Directory::default());
+        let home_of_root = (!node.private).then(|| identity.name.clone());
+        let (settings, current) = watch::channel(Arc::new(node.config.settings(home_of_root.as_ref())));
+        let (queue, hosts) = (Queue::recover(&mut recovered), Directory::default());
+        let (jobs, roster) = (Context::<Jobs>::new(), Context::<Roster>::new());
         let shared = HostContext {
-            timeout: node.config.host_timeout,
+            settings: current.clone(),
             directory: hosts.clone(),
             store: store.clone(),
             events: jobs.address().recipient(),
+            roster: roster.address().recipient(),
             mail: mail.clone(),
         };
         let (manager, authority, address) =
@@ -60,22 +65,26 @@ impl Manager {
             )
         });
         let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
-        let roster = Roster::new(recovered.hosts, membership, mint, shared).start();
+        let roster = roster.run(Roster::new(recovered.hosts, membership, mint, shared));
         let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
-        let policy = Policy {
-            manager_uid: nix::unistd::geteuid().as_raw(),
-            admins: node.config.admins.clone(),
-            admin_hosts: (!node.private)
-                .then(|| node.config.admin_hosts.iter().chain([&identity.name]).cloned().collect()),
-        };
-        let reception = Reception::new(
-            policy,
+        let directory = hosts.clone();
+        let announce = Box::new(move |config: &Config| {
+sqlite.keep_history(config.keep_history);
+directory.reconfigure();
+});
+        let reloader =
+            Reloader { config: node.config.clone(), home_of_root, settings, announce, mail: mail.clone() };
+        let reception = Reception {
+            me: identity.name.clone(),
+            settings: current,
             store,
-            hosts.clone(),
-            jobs.recipient(),
-            roster.clone().recipient(),
-            mail.clone(),
-        );
+            hosts: hosts.clone(),
+            jobs: jobs.recipient(),
+            roster: roster.clone().recipient(),
+            configuration: reloader.start().recipient(),
+            mail: mail.clone(),
+            vital: Vital("reception"),
+        };
         Ok(Self { hosts, reception: reception.start(), roster })
     }
 }

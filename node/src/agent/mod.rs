@@ -6,6 +6,7 @@ mod keeper_link;
 mod manager;
 mod peers;
 mod renewal;
+mod reload;
 mod router;
 mod sessions;
 
@@ -13,13 +14,15 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Instant;
 
 use actix::{Actor, AsyncContext, Context, System};
 use anyhow::{Context as _, Result, ensure};
 use fairing_actors::endpoint::Switchboard;
+use fairing_actors::exec::reporting::Reporting;
 use fairing_actors::exec::{Desk, Relay, Reporter};
 use fairing_actors::pool::{Limits, Pool};
-use fairing_messages::host::{Capacity, Profile};
+use fairing_messages::host::Profile;
 use fairing_messages::keeper::Site;
 use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,6 +36,7 @@ use crate::config::Config;
 use crate::home::{self, Home};
 use crate::identity::Identity;
 use crate::link::listen_on;
+use crate::sensors::{Declared, Sensors};
 use crate::{keeper, metrics, sensors, step_server, sys};
 
 const CLUSTER_PORT: u16 = 7460;
@@ -99,23 +103,19 @@ impl Node {
         let (identity, cluster_port) = founding::establish(self).await?;
         let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
         let only_user = (!geteuid().is_root()).then(|| geteuid().as_raw());
-        let capacity = Capacity {
-            slots: identity.slots.unwrap_or_else(sensors::processors),
-            memory: config.memory.unwrap_or_else(sensors::memory),
-            gpus: config.gpus,
-            only_user,
-        };
-        let profile =
-            Profile { capacity, processors: sensors::processors(), address, metrics: scrapes.local_addr()? };
-        info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots = profile.capacity.slots, "agent starting");
+        let declared =
+            Declared { slots: identity.slots, memory: config.memory, gpus: config.gpus, only_user };
+        let profile = Profile { hardware: declared.hardware(), address, metrics: scrapes.local_addr()? };
+        let slots = profile.hardware.capacity.slots;
+        info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots, "agent starting");
 
         // These two are addressed by actors that they themselves need, so their mailboxes come first.
         let (switchboard, relay) = (Context::<Switchboard>::new(), Context::<Relay>::new());
         let mail = switchboard.address().recipient();
         let reporter = Reporter::new(
             identity.manager.clone(),
-            profile.clone(),
-            sensors::load,
+            Reporting::new(name.clone(), profile.clone(), sensors::uptime, Instant::now()),
+            Sensors::new(declared).start().recipient(),
             mail.clone(),
             relay.address().recipient(),
         )
@@ -152,7 +152,7 @@ impl Node {
         let site = Site {
             name: name.clone(),
             libpmix: config.libpmix.clone().into(),
-            slots: profile.capacity.slots,
+            slots,
             has_gpus: config.gpus > 0,
             addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,

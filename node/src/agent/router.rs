@@ -68,7 +68,7 @@ impl Router {
                 {
                     profile.address.set_ip(source);
                 }
-                manager.hosts.send(from, HostMessage::FromHost(rest.with(message)));
+                manager.hosts.report(from, rest.with(message));
             }
             (PeerMessage::Locate(host), Some(manager)) => {
                 let address = manager.hosts.address(&host);

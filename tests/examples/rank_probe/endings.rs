@@ -39,14 +39,15 @@ impl Baseline {
 
 /// Each rank is the sender in turn, since only the lower one makes links.
 pub fn disconnect(rank: &Blocking) {
-    let (peer, baseline, message) = (1 - rank.rank(), Baseline::take(rank), [pattern(0, 256)]);
+    let (peer, message) = (1 - rank.rank(), [pattern(0, 256)]);
     let received = Rc::new(Cell::new(0u64));
     let (counted, expected) = (received.clone(), message[0].clone());
     rank.on_active(HANDLER, move |_, message| {
         counted.update(|count| count + u64::from(message.payload == expected))
     })
     .unwrap();
-    let mut sent = 0u64;
+    // Its barrier also keeps the peer from sending before the handler is there.
+    let (baseline, mut sent) = (Baseline::take(rank), 0u64);
     for sender in 0..2 {
         for _ in (0..ROUNDS).filter(|_| rank.rank() == sender) {
             rank.connect(peer).unwrap();

@@ -1,5 +1,7 @@
 //! The JSON that scripts rely on. It is spelled out here, so that a renamed field fails a test.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 /// A row of `fairing jobs --json`.
@@ -16,6 +18,11 @@ pub struct Job {
     pub reason: Option<String>,
     pub started: Option<f64>,
     pub ended: Option<f64>,
+    pub cpu_time: f64,
+    pub peak_memory: u64,
+    pub read: u64,
+    pub written: u64,
+    pub simulated: bool,
 }
 
 impl Job {
@@ -33,9 +40,17 @@ impl Job {
 pub struct HostRow {
     pub name: String,
     pub state: String,
+    pub reason: Option<String>,
+    pub simulated: bool,
     pub slots: u32,
+    pub processors: Option<u32>,
+    pub load: BTreeMap<String, f64>,
     pub used: u32,
     pub tracking: Option<String>,
+    pub memory_limits: Option<String>,
+    pub cpu_limits: Option<String>,
+    pub binding: Option<bool>,
+    pub config_version: Option<String>,
     pub address: Option<String>,
     pub metrics: Option<String>,
 }

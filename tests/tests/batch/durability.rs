@@ -150,7 +150,7 @@ fn a_brief_fault_does_not_fail_a_whole_array() {
     std::fs::remove_dir(&spool).unwrap();
     cluster.write("job.sh", "touch up; await never");
     let id = cluster.fairing("submit --array 1-1000000 job.sh").id();
-    cluster.fairing(format!("wait {id}.1")).run().complains("the script: No such file or directory");
+    wait_until("a false start", || cluster.tasks(id).iter().any(|task| task.attempt > 1));
     std::fs::create_dir(&spool).unwrap();
     cluster.await_file("up");
 }

@@ -2,6 +2,7 @@
 
 mod durability;
 mod errors;
+mod hosts;
 mod leftovers;
 mod private_clusters;
 mod queue;

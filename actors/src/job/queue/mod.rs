@@ -1,5 +1,6 @@
 //! The state of every job that has not ended.
 
+mod attempts;
 mod lifecycle;
 mod requests;
 #[cfg(test)]
@@ -19,7 +20,7 @@ use fairing_messages::{HostName, JobId, JobKey, Timestamp};
 use self::watchers::Watchers;
 use super::Ticket;
 use super::programs::Programs;
-use crate::host::Assignment;
+use crate::host::{Assignment, HostStatus};
 use crate::schedule::Cluster;
 use crate::store::{Change, Recovered};
 
@@ -57,6 +58,9 @@ struct Running {
     unseated: HashSet<HostName>,
     /// The hosts on which something of the task may remain, each with its position among the seats.
     occupied: HashMap<HostName, usize>,
+    /// The batch program waits until the other hosts are ready, so that their faults cost it no run.
+    is_gated: bool,
+    may_have_run: bool,
 }
 
 impl Job {
@@ -115,15 +119,15 @@ impl Queue {
             queue.remember_key(submitted, uid, key, id);
         }
         for host in &recovered.hosts {
-            host.profile
-                .iter()
-                .for_each(|profile| queue.cluster.set_host(&host.name, profile.capacity.clone(), None));
+            let capacity =
+                host.profile.as_ref().map(|profile| profile.hardware.capacity.clone()).unwrap_or_default();
+            queue.cluster.set_host(&host.name, HostStatus { capacity, ..HostStatus::default() });
         }
         queue.jobs.reserve(recovered.live.len());
         for (definition, standing, tasks) in std::mem::take(&mut recovered.live) {
             let id = definition.record.id;
             queue.insert(definition, standing);
-            tasks.into_iter().for_each(|task| queue.occupy(task));
+            tasks.into_iter().for_each(|task| queue.occupy(task, false));
             queue.requeue(id);
         }
         queue
@@ -145,7 +149,17 @@ impl Queue {
         page.silent = self.silent_hosts.iter().cloned().collect();
         for listing in &mut page.jobs {
             let id = listing.record.id;
-            let Some(job) = self.jobs.get(&id).filter(|job| job.has_waiting_tasks()) else { continue };
+            let Some(job) = self.jobs.get(&id) else { continue };
+            for task in listing.tasks.iter_mut().filter(|task| task.ended.is_none()) {
+                // Usage is stored only at the end.
+                let running = job.running.get(&task.attempt.task.index).map(|running| &running.record);
+                running
+                    .filter(|now| now.attempt == task.attempt)
+                    .inspect(|now| task.seats.clone_from(&now.seats));
+            }
+            if !job.has_waiting_tasks() {
+                continue;
+            }
             listing.obstacle = job.own_obstacle().or(Some(match self.line.first() {
                 _ if self.parked.contains(&id) => Obstacle::HostsDown,
                 Some(&first) if first != id => Obstacle::Behind(first),
@@ -214,7 +228,7 @@ impl Queue {
     fn schedule(&mut self, now: Timestamp) {
         while let Some(&id) = self.line.first() {
             let record = &self.jobs[&id].definition.record;
-            if let Some(seats) = self.cluster.place(&record.spec.resources, record.owner.uid) {
+            if let Some(seats) = self.cluster.place(id, &record.spec.resources, record.owner.uid) {
                 self.start(id, seats, now);
             } else if self.cluster.could_meet(&record.spec.resources, record.owner.uid) {
                 break;

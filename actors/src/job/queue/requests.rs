@@ -44,6 +44,15 @@ impl Queue {
             JobRequest::Release(targets) => {
                 Ok(self.each(caller, targets, |queue, target| queue.hold(target, false, now)))
             }
+            JobRequest::Suspend(targets) => {
+                Ok(self.each(caller, targets, |queue, target| queue.suspend(target, true)))
+            }
+            JobRequest::Resume(targets) => {
+                Ok(self.each(caller, targets, |queue, target| queue.suspend(target, false)))
+            }
+            JobRequest::Signal(targets, signal) => {
+                Ok(self.each(caller, targets, |queue, target| queue.signal(target, signal)))
+            }
             JobRequest::Finish(id, outcome) => Ok(self.each(caller, vec![id.into()], |queue, _| {
                 match queue.jobs.get(&id) {
                     Some(job) if job.definition.program.is_some() => return Err(Refusal::NotRunning),

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fairing_messages::host::{Capacity, HostRecord, Profile, Tracking};
+use fairing_messages::host::{Capacity, Hardware, HostRecord, Profile, Tracking};
 use fairing_messages::job::{Array, Exit, OutputFiles, Program, User};
-use fairing_messages::keeper::{FromKeeper, ToKeeper};
 use fairing_messages::peer::{RequestId, SessionId};
-use fairing_messages::report::{FromHost, Part, ReportList, ToHost};
+use fairing_messages::report::{FromHost, ToHost};
 use fairing_messages::request::{JobRequest, Reply, Submission, Target};
-use fairing_messages::{KeeperId, TaskId};
+use fairing_messages::{KeeperId, TaskId, Uptime};
 use proptest::prelude::*;
 
 use super::*;
 use crate::exec::custody::{self, Custody, Unit};
+use crate::exec::reporting::{self, Reporting};
 use crate::host::{self, ExecHost};
 use crate::job::Caller;
 
@@ -66,8 +66,8 @@ impl Disk {
 fn record() -> HostRecord {
     let (capacity, address) =
         (Capacity { slots: SLOTS, ..Capacity::default() }, "127.0.0.1:1".parse().unwrap());
-    let profile = Some(Profile { capacity, processors: 1, address, metrics: address });
-    HostRecord { name: "n1".parse().unwrap(), public_key: Vec::new(), profile }
+    let profile = Some(Profile { hardware: Hardware { capacity, processors: 1 }, address, metrics: address });
+    HostRecord { profile, ..HostRecord::new("n1".parse().unwrap(), Vec::new()) }
 }
 
 #[derive(Clone, Debug)]
@@ -98,8 +98,7 @@ struct World {
     keepers: u32,
     down: VecDeque<ToHost>,
     up: VecDeque<FromHost>,
-    /// The incarnation and the last sequence, once the link is admitted.
-    admitted: Option<(u64, u64)>,
+    reporting: Reporting,
     running: Vec<Unit>,
     starts: BTreeMap<TaskId, u32>,
     exits: BTreeMap<TaskId, Exit>,
@@ -111,12 +110,12 @@ impl World {
         let (clock, disk) = (Instant::now(), Disk::default());
         Self {
             queue: Queue::recover(&mut disk.recover()),
-            host: ExecHost::new(record(), Duration::MAX, clock),
+            host: ExecHost::new(record(), Arc::default(), clock),
             custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup, Vec::new()),
             keepers: 0,
             down: VecDeque::new(),
             up: record().profile.map(FromHost::CallIn).into_iter().collect(),
-            admitted: None,
+            reporting: Reporting::new(record().name, record().profile.unwrap(), Uptime::default, clock),
             running: Vec::new(),
             starts: BTreeMap::new(),
             exits: BTreeMap::new(),
@@ -165,14 +164,11 @@ impl World {
                 self.ask(u8::MAX, JobRequest::Cancel(vec![Target { job: JobId(job), index }]))
             }
             Move::Commit => self.commit(),
-            Move::CarryDown => match self.down.pop_front() {
-                Some(ToHost::Admitted { incarnation, .. }) => {
-                    self.admitted = Some((incarnation, 0));
-                    self.custody.on_message(ToKeeper::Census, self.clock);
-                }
-                Some(ToHost::Orders(orders)) => self.custody.on_message(ToKeeper::Orders(orders), self.clock),
-                None => {}
-            },
+            Move::CarryDown => self
+                .down
+                .pop_front()
+                .into_iter()
+                .for_each(|message| self.reporting.on_manager(message, self.clock)),
             Move::CarryUp => {
                 self.up.pop_front().into_iter().for_each(|message| self.host.on_message(message, self.clock))
             }
@@ -183,14 +179,14 @@ impl World {
             }
             Move::Exit(..) => {}
             Move::BreakLink => {
-                (self.down, self.admitted) = (VecDeque::new(), None);
-                self.up = record().profile.map(FromHost::CallIn).into_iter().collect();
+                (self.down, self.up) = Default::default();
+                self.reporting.on_manager_link(true);
                 self.host.on_link_lost();
             }
             Move::RestartManager => {
                 (self.queue, self.host) = (
                     Queue::recover(&mut self.disk.recover()),
-                    ExecHost::new(record(), Duration::MAX, self.clock),
+                    ExecHost::new(record(), Arc::default(), self.clock),
                 );
                 self.commit();
                 self.make(Move::BreakLink);
@@ -198,7 +194,8 @@ impl World {
             Move::ReplaceKeeper => {
                 (self.keepers, self.running) = (self.keepers + 1, Vec::new());
                 self.custody = Custody::new(KeeperId(0, self.keepers), Tracking::Cgroup, Vec::new());
-                self.custody.on_message(ToKeeper::Census, self.clock);
+                self.reporting.on_keeper_link(false);
+                self.reporting.on_keeper_link(true);
             }
         }
         self.pass_effects_on();
@@ -225,27 +222,24 @@ impl World {
     }
 
     fn pass_effects_on(&mut self) {
-        for effect in std::mem::take(&mut self.host.effects) {
+        for effect in self.host.take_effects() {
             match effect {
                 host::Effect::Send(message) => self.down.push_back(message),
                 host::Effect::Event(event) => self.queue.on_host(&record().name, event, NOW),
-                host::Effect::Store(_) | host::Effect::Report(_) => {}
+                _ => {}
             }
         }
         for effect in self.custody.take_effects() {
-            match (effect, &mut self.admitted) {
-                (custody::Effect::Spawn { unit, definition, .. }, _) => {
-                    self.start(unit, &definition.record.spec)
-                }
-                (custody::Effect::Tell(FromKeeper::Jobs(report)), Some((incarnation, sequence))) => {
-                    *sequence += 1;
-                    let list = ReportList {
-                        incarnation: *incarnation,
-                        sequence: *sequence,
-                        parts: vec![Part::Jobs(report)],
-                    };
-                    self.up.push_back(FromHost::Reports(list));
-                }
+            match effect {
+                custody::Effect::Spawn { unit, definition, .. } => self.start(unit, &definition.record.spec),
+                custody::Effect::Tell(message) => self.reporting.on_keeper(message),
+                _ => {}
+            }
+        }
+        for effect in self.reporting.take_effects() {
+            match effect {
+                reporting::Effect::TellManager(message) => self.up.push_back(message),
+                reporting::Effect::TellKeeper(message) => self.custody.on_message(message, self.clock),
                 _ => {}
             }
         }

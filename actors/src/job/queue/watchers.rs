@@ -123,7 +123,8 @@ impl Queue {
 
     pub(super) fn await_allocation(&mut self, ticket: Ticket, caller: &Caller, task: TaskId) {
         let allowed = self.live(task.job.into()).and_then(|job| {
-            let job = job.filter(|job| job.has_live_task(task.index)).ok_or(Refusal::NotRunning)?;
+            let is_real = |job: &&Job| job.has_live_task(task.index) && !job.spec().resources.is_simulated;
+            let job = job.filter(is_real).ok_or(Refusal::NotRunning)?;
             caller.must_own(&job.definition.record)?;
             let on_its_host = job
                 .running

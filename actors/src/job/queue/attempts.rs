@@ -1,0 +1,255 @@
+//! One attempt of a task, from its placement until every host has vacated it.
+
+use fairing_messages::job::{Cause, Exit, Outcome, Seat, State, TaskRecord, Tries, Usage};
+use fairing_messages::keeper::Launch;
+use fairing_messages::request::{Refusal, Target};
+use fairing_messages::step::StepFailure;
+use fairing_messages::{AttemptId, HostName, JobId, TaskId, Timestamp};
+
+use super::{Effect, Job, Queue, Running};
+use crate::host::{Assignment, HostEvent};
+use crate::store::Change;
+
+/// A job that takes its host down with it must not work its way through the whole cluster.
+const MAX_RUNS: u32 = 5;
+/// Nor may one on which every host's prolog fails go round for ever.
+const MAX_FALSE_STARTS: u32 = 10;
+
+impl Queue {
+    pub fn on_host(&mut self, host: &HostName, event: HostEvent, now: Timestamp) {
+        match event {
+            HostEvent::Changed(status) => {
+                _ = if status.is_silent {
+                    self.silent_hosts.insert(host.clone())
+                } else {
+                    self.silent_hosts.remove(host)
+                };
+                self.cluster.set_host(host, status);
+                self.line.append(&mut self.parked);
+            }
+            HostEvent::Removed => self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released)),
+            HostEvent::Seated(attempt) => {
+                let Some(running) = self.running(attempt) else { return };
+                running.unseated.remove(host);
+                if running.unseated.len() == 1 {
+                    self.open_gate(attempt.task);
+                }
+                self.offer_allocation(attempt.task);
+            }
+            HostEvent::Used(attempt, usage) => self.note_usage(host, attempt, usage),
+            HostEvent::Ended(attempt, outcome, usage) => {
+                usage.into_iter().for_each(|usage| self.note_usage(host, attempt, usage));
+                self.vacate(host, attempt, outcome, now);
+            }
+        }
+    }
+
+    fn running(&mut self, attempt: AttemptId) -> Option<&mut Running> {
+        let running = self.jobs.get_mut(&attempt.task.job)?.running.get_mut(&attempt.task.index)?;
+        (running.record.attempt == attempt).then_some(running)
+    }
+
+    fn note_usage(&mut self, host: &HostName, attempt: AttemptId, usage: Usage) {
+        if let Some(running) = self.running(attempt)
+            && let Some(&position) = running.occupied.get(host)
+        {
+            running.record.seats[position].usage = usage;
+        }
+    }
+
+    pub(super) fn start(&mut self, id: JobId, seats: Vec<Seat>, now: Timestamp) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let standing = &mut job.standing;
+        let fresh = standing.pending.first().map(|index| (index, Tries::default()));
+        let Some((index, tries)) = standing.requeued.pop_first().or(fresh) else { return };
+        standing.pending.remove(index);
+        let is_gated = seats.len() > 1 && job.definition.program.is_some();
+        let record = TaskRecord {
+            attempt: AttemptId { task: TaskId { job: id, index }, number: tries.attempts + 1 },
+            seats,
+            earlier_runs: tries.runs,
+            started: Some(now),
+            is_suspended: false,
+            outcome: None,
+            ended: None,
+        };
+        self.batch.changes.push(Change::Task(record.clone()));
+        self.batch.effects.push(Effect::Started);
+        self.changed.insert(id);
+        self.occupy(record, is_gated);
+        self.requeue(id);
+    }
+
+    /// Takes the task's seats, and tells their hosts.
+    pub(super) fn occupy(&mut self, record: TaskRecord, is_gated: bool) {
+        let index = record.attempt.task.index;
+        let Some(job) = self.jobs.get_mut(&record.attempt.task.job) else { return };
+        record.seats.iter().for_each(|seat| self.cluster.claim(seat, &job.spec().resources));
+        let hosts = || record.seats.iter().map(|seat| seat.host.clone());
+        let running = Running {
+            unseated: hosts().collect(),
+            occupied: hosts().zip(0..).collect(),
+            is_gated,
+            may_have_run: !is_gated && job.definition.program.is_some(),
+            record,
+        };
+        for position in usize::from(is_gated)..running.record.seats.len() {
+            self.batch.effects.extend(job.assignments(&running, position));
+        }
+        job.running.insert(index, running);
+    }
+
+    fn open_gate(&mut self, task: TaskId) {
+        let Some(job) = self.jobs.get_mut(&task.job) else { return };
+        let Some(running) = job.running.get_mut(&task.index).filter(|running| running.is_gated) else {
+            return;
+        };
+        (running.is_gated, running.may_have_run) = (false, running.record.outcome.is_none());
+        self.batch.effects.extend(job.assignments(&job.running[&task.index], 0));
+    }
+
+    /// Begins to end a running task.
+    pub(super) fn stop(&mut self, task: TaskId, outcome: Outcome) {
+        let Some(job) = self.jobs.get_mut(&task.job) else { return };
+        let may_rerun = job.spec().rerun;
+        let Some(running) = job.running.get_mut(&task.index) else { return };
+        let before = running.record.outcome.clone();
+        let known = running.record.outcome.get_or_insert_with(|| outcome.clone());
+        known.exit = known.exit.or(outcome.exit);
+        if outcome.cause.as_ref().is_some_and(|cause| explains_better(cause, known)) {
+            known.cause = outcome.cause;
+        }
+        if running.record.outcome == before || running.occupied.is_empty() {
+            return;
+        }
+        self.batch.changes.push(Change::Task(running.record.clone()));
+        let stops = running.occupied.keys().filter_map(|host| Some((host, running.stop(may_rerun)?)));
+        self.batch.effects.extend(stops.map(|(host, stop)| Effect::Assign(host.clone(), stop)));
+        self.open_gate(task);
+    }
+
+    /// Nothing of the attempt is left on `host`.
+    fn vacate(&mut self, host: &HostName, attempt: AttemptId, outcome: Outcome, now: Timestamp) {
+        let Some(running) = self.running(attempt) else { return };
+        let Some(position) = running.occupied.remove(host) else { return };
+        running.may_have_run &= position > 0 || !is_false_start(&outcome);
+        self.stop(attempt.task, outcome);
+        let TaskId { job: id, index } = attempt.task;
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        self.cluster.release(&job.running[&index].record.seats[position], &job.spec().resources);
+        if !job.running[&index].occupied.is_empty() {
+            return;
+        }
+        let Some(Running { record, may_have_run, .. }) = job.running.remove(&index) else { return };
+        self.batch.effects.extend(
+            record.seats.iter().map(|seat| Effect::Assign(seat.host.clone(), Assignment::Stored(attempt))),
+        );
+        let outcome = record.outcome.clone().unwrap_or_default();
+        let never_ran = is_false_start(&outcome) && !may_have_run;
+        let tries = Tries { attempts: attempt.number, runs: record.earlier_runs + u32::from(!never_ran) };
+        let goes_again = match never_ran {
+            true => tries.attempts - tries.runs < MAX_FALSE_STARTS,
+            false => outcome.state() == State::Lost && job.spec().rerun && tries.runs < MAX_RUNS,
+        };
+        if goes_again {
+            job.standing.requeued.insert(index, tries);
+            self.batch.changes.push(Change::Requeued(attempt.task));
+            if !never_ran {
+                self.refuse_allocation(attempt.task);
+            }
+        } else {
+            self.end_task(record, now);
+        }
+        self.review(id, now);
+    }
+
+    pub(super) fn suspend(&mut self, target: Target, is_suspended: bool) -> Result<(), Refusal> {
+        let mut changes = Vec::new();
+        self.assign_to_running(target, |record| {
+            record.is_suspended = is_suspended;
+            changes.push(Change::Task(record.clone()));
+            move |attempt| Assignment::Suspend(attempt, is_suspended)
+        })?;
+        self.batch.changes.append(&mut changes);
+        Ok(())
+    }
+
+    pub(super) fn signal(&mut self, target: Target, signal: u8) -> Result<(), Refusal> {
+        self.assign_to_running(target, |_| move |attempt| Assignment::Signal(attempt, signal))
+    }
+
+    /// `prepare` sees each running task of the target, and says what every host of that task is to do.
+    fn assign_to_running<A: Fn(AttemptId) -> Assignment>(
+        &mut self,
+        Target { job, index }: Target,
+        mut prepare: impl FnMut(&mut TaskRecord) -> A,
+    ) -> Result<(), Refusal> {
+        let job = self.jobs.get_mut(&job).ok_or(Refusal::NothingRunning)?;
+        let mut verdict = Err(Refusal::NothingRunning);
+        for (_, running) in job.running.range_mut(index.unwrap_or(0)..=index.unwrap_or(u32::MAX)) {
+            let (assignment, attempt) = (prepare(&mut running.record), running.record.attempt);
+            let hosts = running.occupied.keys();
+            self.batch.effects.extend(hosts.map(|host| Effect::Assign(host.clone(), assignment(attempt))));
+            verdict = Ok(());
+        }
+        verdict
+    }
+}
+
+impl Job {
+    /// All that the host of one seat must know of the attempt.
+    fn assignments(&self, running: &Running, position: usize) -> impl Iterator<Item = Effect> + use<> {
+        let (record, seat) = (&running.record, &running.record.seats[position]);
+        let launch = Launch {
+            attempt: record.attempt,
+            keeper: seat.keeper,
+            first: position == 0,
+            is_rerun: record.earlier_runs > 0,
+            slots: seat.ranks * self.spec().resources.cpus,
+            gpus: seat.gpus.clone(),
+        };
+        let (launch, host) =
+            (Assignment::Launch { definition: self.definition.clone(), launch }, seat.host.clone());
+        let suspend = record.is_suspended.then_some(Assignment::Suspend(record.attempt, true));
+        let all = [Some(launch), suspend, running.stop(self.spec().rerun)].into_iter().flatten();
+        all.map(move |assignment| Effect::Assign(host.clone(), assignment))
+    }
+}
+
+impl Running {
+    fn stop(&self, may_rerun: bool) -> Option<Assignment> {
+        let outcome = self.record.outcome.as_ref()?;
+        let is_limit = |cause: &Cause| matches!(cause, Cause::Timeout { .. } | Cause::OutOfMemory { .. });
+        Some(Assignment::Stop {
+            attempt: self.record.attempt,
+            cause: outcome.cause.clone().filter(is_limit),
+            // A failure may yet turn out to be a loss.
+            is_final: !may_rerun || !matches!(outcome.state(), State::Lost | State::Failed),
+        })
+    }
+}
+
+fn is_false_start(outcome: &Outcome) -> bool {
+    matches!(&outcome.cause, Some(Cause::NotStarted(error)) if error.is_hosts_fault())
+}
+
+/// The first outcome stands, unless it is only a symptom of the later cause.
+fn explains_better(cause: &Cause, known: &Outcome) -> bool {
+    match (&known.cause, cause) {
+        // A task that is on its way to another attempt must not get there.
+        (_, Cause::Cancelled { .. } | Cause::Abandoned)
+            if known.state() == State::Lost || is_false_start(known) =>
+        {
+            true
+        }
+        // A step server knows only that it was told to stop. Its keeper knows why.
+        (Some(Cause::Step(StepFailure::Terminated { .. })), _) => true,
+        (Some(Cause::Step(StepFailure::Interrupted { .. })), _) => false,
+        (Some(Cause::Step(_)), Cause::Timeout { .. }) => true,
+        // The script saw its step fail on another host, and gave up.
+        (None | Some(Cause::Step(_)), Cause::OutOfMemory { .. } | Cause::Lost { .. } | Cause::Shutdown) => {
+            known.cause.is_some() || known.exit != Some(Exit::SUCCESS)
+        }
+        _ => false,
+    }
+}
