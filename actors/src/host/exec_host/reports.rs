@@ -83,7 +83,7 @@ impl ExecHost {
         if condition.as_ref().is_none_or(|condition| condition.version != current.version) {
             self.directions.settings = Some(current.clone());
         }
-        self.keeper = self.keeper.filter(|_| condition.is_some());
+        self.keeper.take_if(|_| self.condition.is_some() && condition.is_none());
         self.condition = condition;
     }
 
