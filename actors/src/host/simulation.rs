@@ -12,7 +12,7 @@ use fairing_messages::{AttemptId, HostName, JobId, KeeperId, Uptime};
 use crate::exec::reporting::{Effect, Reporting};
 
 /// Always the same, so that after a restart of the manager its jobs start over and are not lost.
-const KEEPER: KeeperId = KeeperId(0, 0);
+const KEEPER: KeeperId = KeeperId(0, 1);
 const CONFINEMENT: Confinement =
     Confinement { tracking: Tracking::None, memory: Enforcer::None, cpus: Enforcer::None, binding: false };
 

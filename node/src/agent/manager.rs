@@ -37,7 +37,7 @@ impl Manager {
         let (store, mut recovered) = Sqlite::open(&node.home, !node.private)?;
         store.keep_history(node.config.keep_history);
         let sqlite = Arc::new(store);
-let store: Arc<dyn Store> = sqlite.clone();
+        let store: Arc<dyn Store> = sqlite.clone();
         // The manager is a member by birth, and counts from the very first submission.
         let stored = recovered.hosts.extract_if(.., |host| host.name == identity.name).last();
         let own = stored.unwrap_or(HostRecord::new(identity.name.clone(), identity.public_key()?));
@@ -69,9 +69,9 @@ let store: Arc<dyn Store> = sqlite.clone();
         let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
         let directory = hosts.clone();
         let announce = Box::new(move |config: &Config| {
-sqlite.keep_history(config.keep_history);
-directory.reconfigure();
-});
+            sqlite.keep_history(config.keep_history);
+            directory.reconfigure();
+        });
         let reloader =
             Reloader { config: node.config.clone(), home_of_root, settings, announce, mail: mail.clone() };
         let reception = Reception {

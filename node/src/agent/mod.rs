@@ -5,8 +5,8 @@ mod founding;
 mod keeper_link;
 mod manager;
 mod peers;
-mod renewal;
 mod reload;
+mod renewal;
 mod router;
 mod sessions;
 

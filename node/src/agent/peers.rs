@@ -163,7 +163,7 @@ impl Peers {
 }
 
 fn record(name: &HostName, public_key: &[u8]) -> HostRecord {
-    HostRecord { name: name.clone(), public_key: public_key.into(), profile: None }
+    HostRecord::new(name.clone(), public_key.into())
 }
 
 fn count_refusal() {

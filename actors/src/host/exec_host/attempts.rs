@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fairing_messages::job::{Cause, Loss, Outcome, Usage};
 use fairing_messages::keeper::{Definition, JobsReport, Launch, Order};
-use fairing_messages::{AttemptId, JobId, TaskId};
+use fairing_messages::{AttemptId, JobId, KeeperId, TaskId};
 
 use super::{Assignment, Effect, ExecHost, HostEvent};
 
@@ -127,8 +127,10 @@ impl ExecHost {
         let (Some(keeper), Some(expected)) = (self.keeper, self.expected.get_mut(&attempt)) else { return };
         let (job, orders) = (attempt.task.job, &mut self.directions.orders);
         if expected.has_ended {
-        } else if expected.launch.keeper != keeper {
-            self.end(attempt, self.lost(Loss::Restart), None);
+        } else if expected.launch.keeper != keeper && !is_held {
+            let how =
+                if expected.launch.keeper == KeeperId::RESTORED { Loss::Restore } else { Loss::Restart };
+            self.end(attempt, self.lost(how), None);
         } else if let Some(cause) = &expected.stop {
             orders.push(Order::Stop(attempt, cause.clone()));
         } else {
