@@ -10,6 +10,7 @@ pub mod host;
 pub mod job;
 pub mod pool;
 pub mod schedule;
+pub mod share;
 pub mod supervise;
 
 pub mod settings;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::HostView;
 use crate::job::{JobRecord, JobSpec, Outcome, Program, Resources, Standing, TaskRecord};
 use crate::settings::Version;
+use crate::share::{ShareError, ShareReply, ShareRequest};
 use crate::{AttemptId, HostName, JobId, JobKey, OsText, TaskId};
 
 /// A whole job, or one task of an array.
@@ -69,6 +70,7 @@ pub enum JobRequest {
     Attend(JobId),
     /// Ends a foreground job.
     Finish(JobId, Outcome),
+    Shares(ShareRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +104,7 @@ pub enum Reply {
     Hosts(Vec<HostView>),
     Configuration(Configuration),
     Token(Token),
+    Shares(Result<ShareReply, ShareError>),
 }
 
 /// The manager's.

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use fairing_actors::job::{MAX_SLOTS, Policy};
 use fairing_actors::settings::{Settings, Timeouts};
+use fairing_actors::share::ShareSettings;
 use fairing_messages::settings::{HostSettings, Version};
+use fairing_messages::share::Amounts;
 use fairing_messages::{HostName, codec};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -58,6 +60,7 @@ pub struct Config {
     pub keep_history: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub certificate_lifetime: Duration,
+    pub shares: ShareSettings,
 }
 
 impl Default for Config {
@@ -86,6 +89,7 @@ impl Default for Config {
             bind: hosts.bind,
             keep_history: None,
             certificate_lifetime: 366 * DAY,
+            shares: ShareSettings::default(),
         }
     }
 }
@@ -134,6 +138,11 @@ impl Config {
         for (key, path) in [("prolog", &self.prolog), ("epilog", &self.epilog), ("scratch", &self.scratch)] {
             ensure!(path.as_deref().is_none_or(Path::is_absolute), "{key} must be an absolute path");
         }
+        let ShareSettings { compensation_factor, weights: Amounts { cpu, mem, io, gpu }, .. } = self.shares;
+        ensure!(
+            [compensation_factor, cpu, mem, io, gpu].iter().all(|number| (0.0..=1e9).contains(number)),
+            "in [shares], compensation_factor and the weights must be between 0 and 1e9"
+        );
         Ok(())
     }
 
@@ -175,10 +184,14 @@ impl Config {
 
 /// A small file that a person may have edited.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
+    read_text_within(path, MAX_FILE_BYTES)
+}
+
+pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     use std::io::Read;
-    let read = || std::io::read_to_string(std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1));
+    let read = || std::io::read_to_string(std::fs::File::open(path)?.take(limit + 1));
     let text = read().with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than {MAX_FILE_BYTES} bytes", path.display());
+    ensure!(text.len() as u64 <= limit, "{} is larger than {limit} bytes", path.display());
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

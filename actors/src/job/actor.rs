@@ -11,6 +11,7 @@ use tracing::debug;
 use super::{Batch, Caller, Effect, Queue, Ticket};
 use crate::endpoint::{LinkEvent, Mail};
 use crate::host::{Directory, HostEvents, HostMessage};
+use crate::share::ShareSettings;
 use crate::store::{Store, timestamp};
 use crate::supervise::{Alarm, Timed, Vital};
 
@@ -20,6 +21,7 @@ pub enum JobsMessage {
     Link(LinkEvent),
     /// A page from the store, on its way to the client.
     Explain(Ticket, Page),
+    ShareSettings(ShareSettings),
 }
 
 /// Sent to itself, so that it comes after everything already in the mailbox.
@@ -116,6 +118,7 @@ impl Handler<JobsMessage> for Jobs {
             }
             JobsMessage::HangUp(ticket) => self.queue.on_hang_up(&ticket, timestamp()),
             JobsMessage::Link(event) => self.queue.on_link(event, Instant::now()),
+            JobsMessage::ShareSettings(settings) => self.queue.configure_shares(settings, timestamp()),
             JobsMessage::Explain(ticket, mut page) => {
                 self.queue.explain(&mut page);
                 return self.mail.do_send(ticket.answer(Ok(Reply::Page(page))));

@@ -7,8 +7,8 @@ use actix::{Actor, Addr, AsyncContext, Context, Recipient};
 use anyhow::Result;
 use fairing_actors::endpoint::Mail;
 use fairing_actors::host::{Directory, HostContext, Membership, Roster};
-use fairing_actors::job::{Jobs, Queue, Reception};
-use fairing_actors::store::Store;
+use fairing_actors::job::{Jobs, JobsMessage, Queue, Reception};
+use fairing_actors::store::{Store, timestamp};
 use fairing_actors::supervise::Vital;
 use fairing_messages::host::{HostRecord, Profile};
 use fairing_messages::request::Token;
@@ -45,7 +45,8 @@ impl Manager {
 
         let home_of_root = (!node.private).then(|| identity.name.clone());
         let (settings, current) = watch::channel(Arc::new(node.config.settings(home_of_root.as_ref())));
-        let (queue, hosts) = (Queue::recover(&mut recovered), Directory::default());
+        let (queue, hosts) =
+            (Queue::recover(&mut recovered, node.config.shares, timestamp()), Directory::default());
         let (jobs, roster) = (Context::<Jobs>::new(), Context::<Roster>::new());
         let shared = HostContext {
             settings: current.clone(),
@@ -67,10 +68,11 @@ impl Manager {
         let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
         let roster = roster.run(Roster::new(recovered.hosts, membership, mint, shared));
         let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
-        let directory = hosts.clone();
+        let (directory, queue) = (hosts.clone(), jobs.clone());
         let announce = Box::new(move |config: &Config| {
             sqlite.keep_history(config.keep_history);
             directory.reconfigure();
+            queue.do_send(JobsMessage::ShareSettings(config.shares));
         });
         let reloader =
             Reloader { config: node.config.clone(), home_of_root, settings, announce, mail: mail.clone() };

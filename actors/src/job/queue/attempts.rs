@@ -8,6 +8,7 @@ use fairing_messages::{AttemptId, HostName, JobId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue, Running};
 use crate::host::{Assignment, HostEvent};
+use crate::share::Holding;
 use crate::store::Change;
 
 /// A job that takes its host down with it must not work its way through the whole cluster.
@@ -25,7 +26,7 @@ impl Queue {
                     self.silent_hosts.remove(host)
                 };
                 self.cluster.set_host(host, status);
-                self.line.append(&mut self.parked);
+                std::mem::take(&mut self.parked).into_iter().for_each(|id| self.requeue(id));
             }
             HostEvent::Removed => self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released)),
             HostEvent::Seated(attempt) => {
@@ -36,9 +37,9 @@ impl Queue {
                 }
                 self.offer_allocation(attempt.task);
             }
-            HostEvent::Used(attempt, usage) => self.note_usage(host, attempt, usage),
+            HostEvent::Used(attempt, usage) => self.note_usage(host, attempt, usage, now),
             HostEvent::Ended(attempt, outcome, usage) => {
-                usage.into_iter().for_each(|usage| self.note_usage(host, attempt, usage));
+                usage.into_iter().for_each(|usage| self.note_usage(host, attempt, usage, now));
                 self.vacate(host, attempt, outcome, now);
             }
         }
@@ -49,11 +50,12 @@ impl Queue {
         (running.record.attempt == attempt).then_some(running)
     }
 
-    fn note_usage(&mut self, host: &HostName, attempt: AttemptId, usage: Usage) {
+    fn note_usage(&mut self, host: &HostName, attempt: AttemptId, usage: Usage, now: Timestamp) {
         if let Some(running) = self.running(attempt)
             && let Some(&position) = running.occupied.get(host)
         {
             running.record.seats[position].usage = usage;
+            self.shares.measured(attempt, host, usage, now);
         }
     }
 
@@ -75,6 +77,8 @@ impl Queue {
         };
         self.batch.changes.push(Change::Task(record.clone()));
         self.batch.effects.push(Effect::Started);
+        let holding = Holding::of(&job.spec().resources, record.seats.len());
+        self.shares.started(record.attempt, job.account, holding, now);
         self.changed.insert(id);
         self.occupy(record, is_gated);
         self.requeue(id);
@@ -141,6 +145,7 @@ impl Queue {
             return;
         }
         let Some(Running { record, may_have_run, .. }) = job.running.remove(&index) else { return };
+        self.shares.ended(attempt, now);
         self.batch.effects.extend(
             record.seats.iter().map(|seat| Effect::Assign(seat.host.clone(), Assignment::Stored(attempt))),
         );

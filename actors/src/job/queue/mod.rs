@@ -22,6 +22,7 @@ use super::Ticket;
 use super::programs::Programs;
 use crate::host::{Assignment, HostStatus};
 use crate::schedule::Cluster;
+use crate::share::{Account, FairShare, ShareSettings};
 use crate::store::{Change, Recovered};
 
 /// A submission that is repeated within this time makes no second job. Clients give up far sooner.
@@ -46,6 +47,7 @@ pub struct Batch {
 struct Job {
     definition: Arc<Definition>,
     standing: Standing,
+    account: Account,
     running: BTreeMap<u32, Running>,
     /// The jobs that must succeed before this one starts, and have not yet.
     blockers: BTreeSet<JobId>,
@@ -99,8 +101,8 @@ pub struct Queue {
     keys_by_age: VecDeque<(Timestamp, u32, JobKey)>,
     cluster: Cluster,
     silent_hosts: BTreeSet<HostName>,
-    /// The jobs that wait for nothing but resources, oldest first.
-    line: BTreeSet<JobId>,
+    /// Has the line: the jobs that wait for nothing but resources.
+    shares: FairShare,
     /// Jobs that only a host that is down could take. They let the others pass.
     parked: BTreeSet<JobId>,
     watchers: Watchers,
@@ -111,9 +113,16 @@ pub struct Queue {
 
 impl Queue {
     /// The first batch tells each host's actor what that host should be running.
-    pub fn recover(recovered: &mut Recovered) -> Self {
-        let mut queue =
-            Self { last_id: recovered.last_id, gaps: std::mem::take(&mut recovered.gaps), ..Self::default() };
+    pub fn recover(recovered: &mut Recovered, share_settings: ShareSettings, now: Timestamp) -> Self {
+        let running =
+            recovered.live.iter().flat_map(|(job, _, tasks)| tasks.iter().map(|task| (&job.record, task)));
+        let shares = FairShare::recover(std::mem::take(&mut recovered.shares), share_settings, running, now);
+        let mut queue = Self {
+            last_id: recovered.last_id,
+            shares,
+            gaps: std::mem::take(&mut recovered.gaps),
+            ..Self::default()
+        };
         queue.unsuccessful.extend(recovered.unsuccessful.drain(..));
         for (submitted, uid, key, id) in std::mem::take(&mut recovered.recent) {
             queue.remember_key(submitted, uid, key, id);
@@ -141,12 +150,14 @@ impl Queue {
                 .changes
                 .extend(self.jobs.get(&id).map(|job| Change::Standing(id, job.standing.clone())));
         }
+        self.batch.changes.extend(self.shares.take_change().map(Change::Shares));
         std::mem::take(&mut self.batch)
     }
 
     /// Adds what the store cannot know to a page of its rows.
     pub fn explain(&self, page: &mut Page) {
         page.silent = self.silent_hosts.iter().cloned().collect();
+        let first = self.shares.first();
         for listing in &mut page.jobs {
             let id = listing.record.id;
             let Some(job) = self.jobs.get(&id) else { continue };
@@ -160,9 +171,9 @@ impl Queue {
             if !job.has_waiting_tasks() {
                 continue;
             }
-            listing.obstacle = job.own_obstacle().or(Some(match self.line.first() {
+            listing.obstacle = job.own_obstacle().or(Some(match first {
                 _ if self.parked.contains(&id) => Obstacle::HostsDown,
-                Some(&first) if first != id => Obstacle::Behind(first),
+                Some(first) if first != id => Obstacle::Behind(first),
                 _ => Obstacle::Resources,
             }));
         }
@@ -171,6 +182,10 @@ impl Queue {
     /// Whether this submission has been accepted before.
     pub fn has_accepted(&self, uid: u32, key: JobKey) -> bool {
         self.by_key.contains_key(&(uid, key))
+    }
+
+    pub fn configure_shares(&mut self, settings: ShareSettings, now: Timestamp) {
+        self.shares.configure(settings, now);
     }
 
     pub fn live_jobs(&self) -> usize {
@@ -194,11 +209,13 @@ impl Queue {
             self.watchers.expect_attendant(record.id, record.origin.clone());
         }
         definition.program.iter().for_each(|program| self.programs.add(program));
+        let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
         self.jobs.insert(
             record.id,
             Box::new(Job {
                 definition,
                 standing,
+                account,
                 running: BTreeMap::new(),
                 blockers,
                 dependents: Vec::new(),
@@ -218,24 +235,29 @@ impl Queue {
     /// Puts the job in the line or takes it out, as its state now demands.
     fn requeue(&mut self, id: JobId) {
         self.parked.remove(&id);
-        match self.jobs.get(&id) {
-            Some(job) if job.has_waiting_tasks() && job.own_obstacle().is_none() => self.line.insert(id),
-            _ => self.line.remove(&id),
-        };
+        if let Some(job) = self.jobs.get(&id) {
+            self.shares.set_ready(
+                id,
+                job.account,
+                0,
+                job.has_waiting_tasks() && job.own_obstacle().is_none(),
+            );
+        }
     }
 
     /// No job passes one that could run once the cluster has room, so wide jobs do not starve.
     fn schedule(&mut self, now: Timestamp) {
-        while let Some(&id) = self.line.first() {
+        while let Some(id) = self.shares.offer(now) {
             let record = &self.jobs[&id].definition.record;
             if let Some(seats) = self.cluster.place(id, &record.spec.resources, record.owner.uid) {
                 self.start(id, seats, now);
             } else if self.cluster.could_meet(&record.spec.resources, record.owner.uid) {
                 break;
             } else {
-                self.line.remove(&id);
+                self.shares.set_ready(id, self.jobs[&id].account, 0, false);
                 self.parked.insert(id);
             }
         }
+        self.shares.end_pass();
     }
 }

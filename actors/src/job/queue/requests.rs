@@ -6,6 +6,7 @@ use std::time::Instant;
 use fairing_messages::job::{Cause, JobRecord, Standing};
 use fairing_messages::keeper::Definition;
 use fairing_messages::request::{JobRequest, Limit, Refusal, Reply, Submission, Target};
+use fairing_messages::share::ShareRequest;
 use fairing_messages::{JobId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue};
@@ -63,6 +64,11 @@ impl Queue {
                 }
                 Ok(())
             })),
+            JobRequest::Shares(request) => {
+                let is_edit = matches!(request, ShareRequest::Edit(_));
+                let allowed = if is_edit { caller.must_be_admin() } else { Ok(()) };
+                allowed.map(|()| Reply::Shares(self.shares.on_request(request, now)))
+            }
             JobRequest::Wait(targets) => return self.wait(ticket, targets),
             JobRequest::Allocation(task) => return self.await_allocation(ticket, caller, task),
             JobRequest::Attend(id) => return self.attend(ticket, caller, id),
@@ -82,6 +88,8 @@ impl Queue {
         if let Some(&id) = self.by_key.get(&(uid, submission.key)) {
             return Ok(id);
         }
+        let project = &mut submission.spec.project;
+        *project = project.take().or_else(|| self.shares.default_project(&caller.user.name).map(Into::into));
         admission::admit(&mut submission)?;
         let Submission { key, spec, mut program, held } = submission;
         at_most(Limit::QueuedJobs, self.jobs.len() + 1, MAX_QUEUED_JOBS)?;

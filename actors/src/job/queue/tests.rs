@@ -109,7 +109,7 @@ impl World {
     fn new() -> Self {
         let (clock, disk) = (Instant::now(), Disk::default());
         Self {
-            queue: Queue::recover(&mut disk.recover()),
+            queue: Queue::recover(&mut disk.recover(), ShareSettings::default(), NOW),
             host: ExecHost::new(record(), Arc::default(), clock),
             custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup, Vec::new()),
             keepers: 0,
@@ -185,7 +185,7 @@ impl World {
             }
             Move::RestartManager => {
                 (self.queue, self.host) = (
-                    Queue::recover(&mut self.disk.recover()),
+                    Queue::recover(&mut self.disk.recover(), ShareSettings::default(), NOW),
                     ExecHost::new(record(), Arc::default(), self.clock),
                 );
                 self.commit();
