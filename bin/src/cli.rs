@@ -78,6 +78,9 @@ pub enum Command {
     /// Check, show or reload the manager's settings
     #[command(subcommand, after_help = "Example: fairing config reload")]
     Config(crate::commands::hosts::Configure),
+    /// Show the share tree and who has used what, or change it
+    #[command(after_help = "Example: fairing shares --json")]
+    Shares(crate::commands::shares::Options),
     /// Inside a step: contribute a value, and print every rank's in rank order
     #[command(after_help = "Example: fairing run -n 4 sh -c 'fairing gather $FAIRING_HOST'")]
     Gather(Gather),
@@ -98,6 +101,12 @@ pub enum Command {
     /// Run a command beside a private cluster, and then remove the cluster
     #[command(after_help = "Example: fairing local --hosts 4 --slots 2 -- fairing run -n 8 ./mpi_program")]
     Local(Local),
+    /// Make other schedulers' commands, such as qconf, as links to this program
+    #[command(after_help = "Example: fairing links /usr/local/bin")]
+    Links {
+        /// The folder for the links
+        dir: PathBuf,
+    },
     #[command(flatten)]
     Store(crate::commands::store::Command),
 }
@@ -131,7 +140,7 @@ pub struct JobOptions {
     /// The queue [default: default]
     #[arg(long)]
     pub queue: Option<String>,
-    /// A label for the job's records
+    /// The project whose shares the job uses; any other name is only a label
     #[arg(long)]
     pub project: Option<String>,
 }

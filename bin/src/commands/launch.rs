@@ -47,7 +47,7 @@ pub fn run(options: Run) -> Result<u8> {
     let mut program = current_program(options.program.into_iter().map(OsText::from).collect(), None)?;
     let mut client = match &embedded {
         Some(cluster) => {
-            program.environment.set("PATH", cluster.search_path()?);
+            program.environment.set("PATH", cluster.search_path(&super::dialect::names())?);
             Client::connect(cluster.home(), wording::notice)?
         }
         None => connect()?,

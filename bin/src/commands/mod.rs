@@ -1,10 +1,14 @@
 //! One function for each command. Each returns the exit status.
 
 mod cluster;
+#[path = "../dialect/mod.rs"]
+mod dialect;
 mod fences;
 pub mod hosts;
 mod inspect;
 mod launch;
+mod links;
+pub mod shares;
 mod steer;
 pub mod store;
 
@@ -18,6 +22,9 @@ use crate::cli::{Cli, Command};
 use crate::wording;
 
 pub fn main() -> Result<u8> {
+    if let Some(status) = dialect::run() {
+        return status;
+    }
     match Cli::parse().command {
         Command::Run(options) => launch::run(options),
         Command::Submit(options) => launch::submit(options),
@@ -36,6 +43,8 @@ pub fn main() -> Result<u8> {
         Command::Perftest(options) => crate::perftest::run(&options),
         Command::Hosts(options) => hosts::hosts(options),
         Command::Config(command) => hosts::config(command),
+        Command::Shares(options) => shares::run(options),
+        Command::Links { dir } => links::make(&dir),
         Command::Agent(options) => cluster::agent(options),
         Command::Token(options) => cluster::token(&options),
         Command::Store(command) => store::run(command),

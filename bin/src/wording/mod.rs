@@ -2,6 +2,7 @@
 
 mod endings;
 mod refusals;
+pub mod shares;
 
 use std::borrow::Cow;
 use std::fmt::Display;

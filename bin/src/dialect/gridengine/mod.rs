@@ -1,0 +1,19 @@
+//! Grid Engine's commands and files.
+
+mod fields;
+pub mod qconf;
+mod records;
+pub mod share_mon;
+mod share_rows;
+pub mod spool;
+mod tree_file;
+
+use std::fmt::Display;
+use std::io::Write;
+
+use crate::wording::printable;
+
+/// A line on stderr in Grid Engine's own words, which scripts may look for.
+fn remark(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(&message.to_string()));
+}
