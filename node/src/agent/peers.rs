@@ -48,16 +48,16 @@ impl Peers {
     }
 
     pub async fn listen(self: Rc<Self>, listener: TcpListener) {
-        let room = descriptor_share(MAX_HANDSHAKES);
         let mut handshakes: VecDeque<(Instant, JoinHandle<()>)> = VecDeque::new();
         loop {
             let ((stream, source), peers) = (crate::link::accepted(|| listener.accept()).await, self.clone());
             handshakes.retain(|(_, handshake)| !handshake.is_finished());
-            let is_full = handshakes.len() >= room;
+            let is_full = handshakes.len() >= descriptor_share(MAX_HANDSHAKES);
             if let Some((began, mut oldest)) = handshakes.pop_front_if(|_| is_full)
                 && timeout_at(began + MAKE_WAY_AFTER, &mut oldest).await.is_err()
             {
                 oldest.abort();
+                let _ = oldest.await;
                 count_refusal();
             }
             let handshake = actix::spawn(async move {

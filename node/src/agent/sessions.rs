@@ -40,6 +40,8 @@ pub(super) async fn listen(listener: UnixListener, host: HostName, router: Rc<Ro
         let (stream, _) = crate::link::accepted(|| listener.accept()).await;
         let opening = open(id, stream, host.clone(), visitors.clone(), router.clone());
         actix::spawn(async move { opening.await.inspect_err(|error| debug!("refused a client: {error:#}")) });
+        // A client that is refused gives its descriptor back before the next takes one.
+        tokio::task::yield_now().await;
     }
 }
 

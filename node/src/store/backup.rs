@@ -46,7 +46,7 @@ pub fn save(home: &Home, file: &Path) -> Result<()> {
         health::check(&source)?;
         Ok(source)
     });
-    let (source, made) = (source.map_err(|error| health::explain(&store, error))?, timestamp());
+    let (source, made) = (source.map_err(|error| health::explain(&store, &error))?, timestamp());
     let write = || {
         let copy = temporary_beside(&file)?;
         source.execute("VACUUM INTO CAST(? AS TEXT)", [copy.as_os_str().as_encoded_bytes()])?;

@@ -58,14 +58,20 @@ impl Files {
         // Takes its block while there may be one.
         let _ = witness.write_all_at(&commits.to_le_bytes(), 0);
         let open = |path| OpenOptions::new().write(true).open(path);
+        let (log, index) = (open(log)?, open(index)?);
+        let reserved = log.metadata()?.blocks() * 512;
+        // SQLite has just emptied the index.
+        if with_reserve {
+            let _ = fallocate(&index, FallocateFlags::KEEP_SIZE, 0, reserved / INDEX_SHARE);
+        }
         Ok(Self {
             seen: database.metadata().map(|found| (found.ino(), found.len()))?,
             database,
-            log: open(log)?,
-            index: Box::leak(open(index)?.into()),
+            log,
+            index: Box::leak(index.into()),
             witness,
             commits,
-            reserved: with_reserve.then_some(0),
+            reserved: with_reserve.then_some(reserved),
         })
     }
 
@@ -88,22 +94,31 @@ impl Files {
         let _ = self.witness.write_all_at(&self.commits.to_le_bytes(), 0);
     }
 
-    /// Tops up the reserve, and fails if the disk is full.
-    pub fn ensure_room(&mut self) -> Result<()> {
-        let wanted = (self.log.metadata()?.len() + RESERVE).next_multiple_of(RESERVE_STEP);
+    fn free(&self) -> Result<u64> {
+        let disk = fstatvfs(&self.log)?;
+        // A file system without a size says that it has no blocks.
+        Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.free().is_ok_and(|free| free < LEAST_FREE)
+    }
+
+    /// Tops up the reserve behind the bytes of the log that are in use, and fails if the disk is full.
+    pub fn ensure_room(&mut self, in_use: u64) -> Result<()> {
+        let wanted = (in_use + RESERVE).next_multiple_of(RESERVE_STEP);
         let allocate = |file, size| fallocate(file, FallocateFlags::KEEP_SIZE, 0, size);
-        if self.reserved.is_some_and(|reserved| reserved < wanted) {
+        let lacking = self.reserved.map_or(0, |reserved| wanted.saturating_sub(reserved));
+        // An allocation that fails may keep what it got.
+        if lacking > 0 && lacking <= self.free()? {
             match allocate(self.index, wanted / INDEX_SHARE).and_then(|()| allocate(&self.log, wanted)) {
                 Ok(()) => self.reserved = Some(wanted),
                 Err(Errno::NOSPC | Errno::DQUOT) => {}
                 Err(_) => self.reserved = None,
             }
         }
-        let disk = fstatvfs(&self.log)?;
-        // A file system without a size says that it has no blocks.
-        let has_room = disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_FREE;
         ensure!(
-            has_room && self.reserved.is_none_or(|reserved| reserved >= wanted),
+            !self.is_disk_full() && self.reserved.is_none_or(|reserved| reserved >= wanted),
             "the disk that holds {} is full; make room there, and new work is taken again",
             self.database.display()
         );

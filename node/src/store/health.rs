@@ -36,9 +36,9 @@ fn is_damage(error: &Error) -> bool {
         || error.downcast_ref().is_some_and(is_corrupt)
 }
 
-pub(super) fn explain(path: &Path, error: Error) -> Error {
+pub(super) fn explain(path: &Path, error: &Error) -> Error {
     let path = path.display();
-    match is_damage(&error) {
+    match is_damage(error) {
         true => anyhow!(
             "the store {path} is damaged ({error}); stop the agent, and bring back a backup with `fairing restore FILE`"
         ),
@@ -70,9 +70,13 @@ impl Health {
         self.damage.get().cloned().or_else(|| self.hindrance.read().ok()?.clone())
     }
 
+    pub fn is_hindered(&self) -> bool {
+        self.damage.get().is_none() && self.hindrance.read().is_ok_and(|hindrance| hindrance.is_some())
+    }
+
     /// Puts the error into words, and remembers it if it is damage.
-    pub fn note(&self, error: Error) -> String {
-        if !is_damage(&error) {
+    pub fn note(&self, error: &Error) -> String {
+        if !is_damage(error) {
             return error.to_string();
         }
         let first_report = || {
@@ -86,7 +90,7 @@ impl Health {
 
     /// Whether the writer can take new work. Only a change is logged.
     pub fn report(&self, state: Result<()>) {
-        let now = state.err().map(|error| self.note(error));
+        let now = state.err().map(|error| self.note(&error));
         let before = self.hindrance.write().map(|mut known| std::mem::replace(&mut *known, now.clone()));
         match (before, now, self.damage.get()) {
             (Ok(None), Some(why), None) => error!("the store takes no new work: {why}"),
@@ -102,7 +106,7 @@ impl Health {
         while self.damage.get().is_none() {
             let connection = super::open_existing(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
             if let Err(error) = connection.and_then(|connection| check(&connection)) {
-                self.note(error);
+                self.note(&error);
             }
             std::thread::sleep(CHECK_EVERY);
         }

@@ -74,7 +74,8 @@ impl Sqlite {
             let recovered = read::recover(&connection)?;
             Ok((connection, files, connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, recovered))
         };
-        let (connection, files, reader, recovered) = open().map_err(|error| health::explain(&path, error))?;
+        let (connection, files, reader, recovered) =
+            open().map_err(|error| health::explain(&path, &error))?;
         let ((batches, to_write), (listings, to_read)) =
             (bounded(WAITING_BATCHES), bounded(WAITING_LISTINGS));
         let (health, keep_history) = (Arc::new(Health::new(path)), Arc::<RwLock<_>>::default());

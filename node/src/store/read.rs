@@ -27,7 +27,7 @@ pub(super) fn serve(mut connection: Connection, listings: &Receiver<super::Listi
     for listing in listings {
         let (query, asker) = *listing;
         let page = connection.transaction().map_err(Into::into).and_then(|snapshot| list(&snapshot, &query));
-        let _ = asker.send(page.map_err(|error| health.note(error)));
+        let _ = asker.send(page.map_err(|error| health.note(&error)));
     }
 }
 

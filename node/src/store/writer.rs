@@ -8,12 +8,14 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use fairing_actors::store::timestamp;
 use metrics::{Histogram, histogram};
 use rusqlite::Connection;
-use tracing::debug;
+use tracing::{debug, error};
 
 use super::files::Files;
 use super::health::Health;
 use super::{Batch, prune, write};
 
+/// A page in the log, with its header.
+const FRAME_BYTES: u64 = 4096 + 24;
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// While there is more to prune, commits have the store to themselves for this long after each batch.
@@ -33,13 +35,15 @@ impl Writer {
     /// A full disk is known from here on, before any submission can come.
     pub fn new(
         connection: Connection,
-        mut files: Files,
+        files: Files,
         health: Arc<Health>,
         keep_history: Arc<RwLock<Option<Duration>>>,
     ) -> Self {
-        health.report(files.ensure_room());
         let commit_time = histogram!("fairing_store_commit_duration_seconds");
-        Self { connection, files, health, keep_history, tokens_due: Instant::now(), commit_time }
+        let mut writer =
+            Self { connection, files, health, keep_history, tokens_due: Instant::now(), commit_time };
+        writer.report(Ok(()));
+        writer
     }
 
     pub fn serve(mut self, batches: &Receiver<Batch>) {
@@ -60,16 +64,42 @@ impl Writer {
     /// Puts all the batches that are waiting into one transaction, and so into one sync.
     fn commit(&mut self, first: Batch, batches: &Receiver<Batch>) {
         let (mut group, began) = (vec![first], Instant::now());
-        loop {
+        for attempt in 0u64.. {
             group.extend(batches.try_iter());
             let changes = group.iter().flat_map(|batch| &batch.0);
             let Err(error) = self.transact(|connection| write::apply_all(connection, changes)) else { break };
-            self.health.report(Err(error));
+            if attempt == 0 {
+                error!("cannot commit, so no job starts or ends until the store can be written: {error}");
+            }
+            self.report(Err(error));
             std::thread::sleep(RETRY_EVERY);
         }
         self.commit_time.record(began.elapsed());
-        self.health.report(self.files.ensure_room());
+        self.report(Ok(()));
         group.into_iter().for_each(|batch| _ = batch.1.send(()));
+    }
+
+    /// Takes new work if all is well and there is room.
+    fn report(&mut self, state: Result<()>) {
+        if let Err(error) = &state {
+            self.health.note(error);
+        }
+        let room = self.log_in_use().and_then(|in_use| self.files.ensure_room(in_use));
+        self.health.report(room.and(state));
+    }
+
+    /// A log that has grown while the disk was full is moved into the database once it is not.
+    fn log_in_use(&self) -> Result<u64> {
+        let frames = |mode| {
+            let mut checkpoint = self.connection.prepare_cached(mode)?;
+            checkpoint.query_row((), |row| Ok((row.get::<_, i64>(1)?, row.get::<_, i64>(2)?)))
+        };
+        if self.health.is_hindered() && !self.files.is_disk_full() {
+            let _ = frames("PRAGMA wal_checkpoint(PASSIVE)");
+        }
+        // The log starts over once all of it has been moved.
+        let (written, moved) = frames("PRAGMA wal_checkpoint(NOOP)")?;
+        Ok(if written == moved { 0 } else { written as u64 * FRAME_BYTES })
     }
 
     /// A transaction that changes nothing costs no sync.
@@ -88,7 +118,8 @@ impl Writer {
 
     /// Says whether there is more to do.
     fn upkeep(&mut self) -> bool {
-        self.health.report(self.files.check().and_then(|()| self.files.ensure_room()));
+        let state = self.files.check();
+        self.report(state);
         // Pruning gives nothing back to the file system, and would only use up the reserve.
         if self.health.trouble().is_some() {
             return false;
@@ -105,7 +136,7 @@ impl Writer {
             prune::history(connection, age, now)
         });
         pruned
-            .map_err(|error| self.health.note(error))
+            .map_err(|error| self.health.note(&error))
             .inspect_err(|why| debug!("cannot prune: {why}"))
             .unwrap_or(false)
     }

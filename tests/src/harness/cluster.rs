@@ -86,10 +86,21 @@ impl Cluster {
     /// accepts clients, which is before the manager has heard from it.
     #[track_caller]
     pub fn restart(&mut self, name: &str) {
+        self.start_again(name, None);
+    }
+
+    /// Like [`Self::restart`], with a new token.
+    #[track_caller]
+    pub fn rejoin(&mut self, name: &str) {
+        self.start_again(name, Some(&self.fairing("token").ok()));
+    }
+
+    #[track_caller]
+    fn start_again(&mut self, name: &str, token: Option<&str>) {
         let position = self.position(name);
         let agent = &mut self.agents[position];
         agent.kill();
-        agent.spawn(&self.sandbox, None);
+        agent.spawn(&self.sandbox, token);
         agent.await_socket();
     }
 

@@ -1,7 +1,9 @@
 //! Network namespaces on a switch of their own, with no route to anything else. Needs root.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use nix::sched::{CloneFlags, setns};
 
@@ -18,6 +20,8 @@ pub struct Network {
 pub struct Namespace {
     switch: String,
     number: u8,
+    /// The last part of its address.
+    place: Arc<AtomicU8>,
 }
 
 #[track_caller]
@@ -37,8 +41,9 @@ impl Default for Network {
 
 impl Network {
     pub fn add(&mut self) -> Namespace {
-        let member = Namespace { switch: self.switch.clone(), number: self.members.len() as u8 + 1 };
-        let (switch, name, number) = (&self.switch, member.name(), member.number);
+        let number = self.members.len() as u8 + 1;
+        let member = Namespace { switch: self.switch.clone(), number, place: Arc::new(number.into()) };
+        let (switch, name) = (&self.switch, member.name());
         ip(format!("netns add {name}"));
         self.members.push(member.clone());
         ip(format!(
@@ -58,6 +63,7 @@ impl Network {
 impl Drop for Network {
     fn drop(&mut self) {
         for name in self.members.iter().map(Namespace::name).chain([self.switch.clone()]) {
+            let _ = fs::remove_dir_all(format!("/etc/netns/{name}"));
             Command::new("ip").words("netns delete").arg(name).run();
         }
     }
@@ -70,7 +76,20 @@ impl Namespace {
 
     /// From the range that is set aside for testing networks.
     pub fn address(&self) -> Ipv4Addr {
-        Ipv4Addr::new(198, 18, 0, self.number)
+        Ipv4Addr::new(198, 18, 0, self.place.load(Ordering::SeqCst))
+    }
+
+    /// Gives it another address in the place of the one that it has.
+    pub fn move_to(&self, place: u8) {
+        ip(format!("-n {} address delete {}/24 dev eth0", self.name(), self.address()));
+        self.place.store(place, Ordering::SeqCst);
+        ip(format!("-n {} address add {}/24 dev eth0", self.name(), self.address()));
+    }
+
+    /// What commands that start in here from now on see as `/etc/hosts`.
+    pub fn resolve(&self, hosts: &str) {
+        let folder = format!("/etc/netns/{}", self.name());
+        fs::create_dir_all(&folder).and_then(|()| fs::write(format!("{folder}/hosts"), hosts)).unwrap();
     }
 
     /// Add a program and its arguments, and it runs in here.

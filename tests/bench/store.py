@@ -1,0 +1,73 @@
+"""A manager with a long queue: its memory, and how soon it serves again after `kill -9`."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tools import FAIRING, ROOT, Samples, figure, header, output, row
+
+SIZES = (10_000, 100_000, 1_000_000)
+ROUNDS = 3
+FILL_QUEUE = ROOT / "target/release/examples/fill_queue"
+
+
+def build():
+    command = ["cargo", "build", "--release", "--quiet", "--package", "fairing-tests", "--example", "fill_queue"]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
+@contextlib.contextmanager
+def manager(env):
+    """Yields the agent, and the milliseconds from its start until it had accepted a job."""
+    start = time.perf_counter()
+    command = [FAIRING, "agent", "--slots", "1", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as agent:
+        try:
+            submit = [FAIRING, "submit", "--hold", "--", "true"]
+            while subprocess.run(submit, env=env, capture_output=True, check=False).returncode != 0:
+                if agent.poll() is not None:
+                    raise RuntimeError(f"the agent exited with {agent.returncode}")
+                time.sleep(0.01)
+            yield agent, (time.perf_counter() - start) * 1000
+        finally:
+            agent.kill()
+
+
+def mebibytes(agent, field):
+    lines = Path(f"/proc/{agent.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def end_keeper(folder):
+    os.kill(int(Path(folder, "keeper.pid").read_text()), signal.SIGTERM)
+    output(["flock", f"{folder}/private/keeper.lock", "true"])
+
+
+def measure(jobs):
+    with tempfile.TemporaryDirectory(prefix="restart") as folder:
+        env = {**os.environ, "FAIRING_DIR": folder}
+        note_keeper = f"echo $PPID > {folder}/keeper.pid; exec sleep 3600"
+        with manager(env) as (agent, _):
+            # It takes the only slot, so that all the others wait.
+            output([FAIRING, "submit", "--output", "/dev/null", "--", "sh", "-c", note_keeper], env)
+            start = time.perf_counter()
+            subprocess.run([FILL_QUEUE, str(jobs)], env=env, check=True)
+            rate, filled = jobs / (time.perf_counter() - start), mebibytes(agent, "VmHWM")
+        times = []
+        for _ in range(ROUNDS):
+            with manager(env) as (agent, milliseconds):
+                times.append(milliseconds)
+                recovered = mebibytes(agent, "VmHWM")
+        size = Path(folder, "private/store.db").stat().st_size / 2**20
+        end_keeper(folder)
+    row(f"{jobs:,}", figure(rate), figure(filled), Samples(times), figure(recovered), figure(size))
+
+
+def restart():
+    header("Queued jobs", "Submissions/s", "Peak MiB, filling", "Restart, ms", "Peak MiB, restart", "Store, MiB")
+    for jobs in SIZES:
+        measure(jobs)

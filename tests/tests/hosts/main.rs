@@ -1,0 +1,4 @@
+//! Trouble with a host's disk, names and address, which only root can set up.
+
+mod full_disk;
+mod names;
