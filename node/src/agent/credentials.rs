@@ -1,6 +1,6 @@
 //! The part of an agent's identity that changes while it runs: its certificate, and the revoked keys.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Ref, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(super) struct Credentials {
     tls: RefCell<Tls>,
     revoked: RefCell<HashSet<Vec<u8>>>,
     /// Of the certificates that this agent signs, if it is the manager.
-    pub lifetime: Cell<Duration>,
+    lifetime: Duration,
     pub manager_is_back: Notify,
     changed: Notify,
 }
@@ -33,7 +33,7 @@ impl Credentials {
             tls: Tls::new(&identity)?.into(),
             revoked: RefCell::new(identity.revoked.iter().map(|key| key.public_key.clone()).collect()),
             identity: identity.into(),
-            lifetime: lifetime.into(),
+            lifetime,
             manager_is_back: Notify::new(),
             changed: Notify::new(),
         };
@@ -52,7 +52,7 @@ impl Credentials {
     }
 
     pub fn certify(&self, name: &HostName, public_key: &[u8]) -> Result<Grant> {
-        self.identity().certify(name, public_key, self.lifetime.get())
+        self.identity().certify(name, public_key, self.lifetime)
     }
 
     /// The manager signs its own certificate at every start, and so need not save it.
