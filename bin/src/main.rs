@@ -16,7 +16,7 @@ use fairing_node::client::ClientError;
 const KILLED_BY_SIGPIPE: u8 = 141;
 
 fn main() -> ExitCode {
-    if let Some(status) = fairing_node::run_helper() {
+    if let Some(status) = fairing_node::run_helper(wording::limit_notice) {
         return status;
     }
     ExitCode::from(commands::main().unwrap_or_else(|error| {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +114,13 @@ pub struct Briefing {
     pub home: OsText,
     /// A folder in shared memory that only the job's owner can enter.
     pub scratch: OsText,
+    /// The attempt's `TMPDIR` on this host.
+    pub temporary: OsText,
+    pub kill_grace: Duration,
+    /// The host's, of which the step server's own cgroup shows only a part.
+    pub processors: u32,
+    /// The processors of each local rank, if they are bound.
+    pub affinities: Vec<Vec<u32>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -91,6 +91,8 @@ pub struct Plan {
     pub outline: Arc<Outline>,
     pub key: JobKey,
     pub program: Program,
+    /// Slots for each rank.
+    pub cpus: u32,
     /// Pass output on as it comes, not in whole lines.
     pub raw_output: bool,
     /// Give rank 0 a terminal.
@@ -223,7 +225,8 @@ pub enum Output {
 /// Events and commands do not queue behind output, so a slow reader cannot delay an abort.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    Started,
+    /// With the time that the host allows between TERM and KILL.
+    Started(Duration),
     Exited(Departure),
     Failed(StepFailure),
 }

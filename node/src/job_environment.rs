@@ -22,6 +22,7 @@ pub(crate) const LOCAL_RANK: &str = "FAIRING_LOCAL_RANK";
 pub(crate) const HOST_COUNT: &str = "FAIRING_HOST_COUNT";
 pub(crate) const ADDRESSES: &str = "FAIRING_ADDRESSES";
 pub(crate) const STEP_SOCKET: &str = "FAIRING_STEP_SOCKET";
+pub(crate) const TEMPORARY: &str = "TMPDIR";
 /// The names of the variables that Fairing added, so that they need not reach the next job.
 const ADDED: &str = "FAIRING_ADDED";
 
@@ -117,6 +118,11 @@ impl Added {
 
     pub fn extend(&mut self, entries: impl IntoIterator<Item = CString>) {
         self.0.extend(entries);
+    }
+
+    /// As a whole environment.
+    pub fn entries(&self) -> Vec<&CStr> {
+        self.0.iter().map(CString::as_c_str).collect()
     }
 
     /// Records the names so far, so that [`current_program`] can take them out again.

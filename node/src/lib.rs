@@ -20,18 +20,26 @@ mod store;
 
 use std::process::ExitCode;
 
+use fairing_messages::JobId;
+use fairing_messages::job::Cause;
+
 pub use agent::Node;
 pub use job_environment::{current_program, current_task, output_path};
 pub use store::backup;
 
+/// The line that a batch job finds in its stderr when it was killed for a limit.
+pub type Wording = fn(JobId, &Cause) -> String;
+
 /// An agent starts its helper processes by running its own binary under another name. So every
 /// binary that runs a [`Node`] calls this first, and exits with the status if there is one.
-pub fn run_helper() -> Option<ExitCode> {
+pub fn run_helper(wording: Wording) -> Option<ExitCode> {
     let name = std::env::args_os().next()?.into_string().ok()?;
-    let main = match name.as_str() {
-        keeper::NAME => keeper::main,
-        step_server::NAME => step_server::main,
-        step_server::topology::NAME => step_server::topology::main,
+    let main: &dyn Fn() -> anyhow::Result<()> = match name.as_str() {
+        keeper::NAME => &|| keeper::main(wording),
+        keeper::guard::NAME => &keeper::guard::main,
+        keeper::notice::NAME => &keeper::notice::main,
+        step_server::NAME => &step_server::main,
+        step_server::topology::NAME => &step_server::topology::main,
         _ => return None,
     };
     sys::set_process_name(&name);

@@ -1,9 +1,9 @@
 //! Why a task, a step or a fence ended badly.
 
-use fairing_messages::HostName;
 use fairing_messages::fence::{FenceError, Holdup, MAX_RESULT};
 use fairing_messages::job::{Cause, Exit, LaunchError, LaunchStage, Loss, Outcome};
 use fairing_messages::step::{RankFault, StepFailure};
+use fairing_messages::{HostName, JobId};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
@@ -38,6 +38,11 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
         (Some(Cause::DependencyFailed(job)), _) => format!("cancelled because job {job} did not succeed"),
         (Some(Cause::Step(failure)), _) => step(failure),
     })
+}
+
+/// For the job's own stderr.
+pub fn limit_notice(job: JobId, cause: &Cause) -> String {
+    format!("fairing: job {job} {}", outcome(&cause.clone().into(), None).unwrap_or_default())
 }
 
 fn step(failure: &StepFailure) -> String {
@@ -117,6 +122,9 @@ pub fn launch(LaunchError { stage, subject, errno }: &LaunchError) -> String {
     match stage {
         LaunchStage::Prepare => format!("the host could not prepare {subject}: {cause}"),
         LaunchStage::Hook(Some(ending)) => format!("{subject} {}", exit(*ending)),
+        LaunchStage::Hook(None) if errno == Errno::ETIMEDOUT => {
+            format!("{subject} ran for longer than hook_timeout")
+        }
         LaunchStage::Hook(None) => format!("cannot run {subject}: {cause}"),
         LaunchStage::User if errno == Errno::ENOENT => {
             format!("the host has no user {subject} with the submitter's uid")

@@ -14,7 +14,7 @@ use fairing_messages::request::Target;
 use fairing_messages::{HostName, IndexSet};
 use fairing_node::client::Notice;
 
-pub use self::endings::{fence_error, holdup, outcome};
+pub use self::endings::{fence_error, holdup, limit_notice, outcome};
 pub use self::refusals::{error, obstacle, refusal};
 
 /// Writes one line to stderr, which may be gone.

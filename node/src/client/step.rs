@@ -45,7 +45,9 @@ impl Client {
         let job = self.submit(spec, None, false)?;
         self.attendance = Some(Attendance { job, ask_at: Some(Instant::now()), has_ended: false });
         let conducted = match self.allocation(TaskId { job, index: 0 }) {
-            Ok(allocation) => Some(self.conduct(&allocation, allocation.hosts.clone(), None, step)?),
+            Ok(allocation) => {
+                Some(self.conduct(&allocation, allocation.hosts.clone(), Wish::default(), step)?)
+            }
             Err(ClientError::Refused(Refusal::NotRunning)) => None,
             Err(error) => return Err(error),
         };
@@ -83,7 +85,7 @@ impl Client {
         let allocation = self.allocation(task)?;
         let placement = place_step(&allocation, wish)
             .map_err(|shortfall| ClientError::StepTooBig(task.job, shortfall))?;
-        self.conduct(&allocation, placement, wish.time, step)
+        self.conduct(&allocation, placement, wish, step)
     }
 
     /// Whether a terminal has interrupted a step. See [`sys::die_of_interrupt`].
@@ -108,7 +110,7 @@ impl Client {
         &mut self,
         allocation: &Allocation,
         placement: Vec<(HostName, u32)>,
-        time_limit: Option<Duration>,
+        wish: Wish,
         step: Step,
     ) -> Result<Outcome> {
         let layout = Layout::from_counts(placement)
@@ -126,6 +128,7 @@ impl Client {
             outline,
             key: allocation.key,
             program: step.program,
+            cpus: wish.cpus.unwrap_or(allocation.resources.cpus),
             raw_output,
             terminal: step.terminal.then(terminal::size),
         };
@@ -140,7 +143,7 @@ impl Client {
                 .time
                 .and(self.attendance.as_ref())
                 .map(|attendance| attendance.job),
-            conductor: Conductor::new(plan.outline.clone(), time_limit, Instant::now()),
+            conductor: Conductor::new(plan.outline.clone(), wish.time, Instant::now()),
             writer: Writer::start(step.label, raw_mode.is_some())?,
             _raw_mode: raw_mode,
             plan: Arc::new(plan),

@@ -1,25 +1,31 @@
-//! From a job's definition to its first process. All of this runs on a spawner thread.
+//! From a job's definition to the first process of one of its units. All of this runs on a spawner thread.
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use fairing_messages::job::{LaunchError, LaunchStage, Program, User};
-use fairing_messages::keeper::{Briefing, Definition, Site};
+use fairing_actors::exec::custody::{Grant, Work};
+use fairing_messages::job::{Cause, JobRecord, LaunchError, LaunchStage, Outcome, Program, User};
+use fairing_messages::keeper::{Briefing, Site};
 use fairing_messages::step::Plan;
-use fairing_messages::{AttemptId, Environment, OsText, codec};
+use fairing_messages::{Environment, OsText, codec};
 use nix::unistd::{getegid, geteuid};
 use rustix::fs::MemfdFlags;
 use tempfile::TempPath;
 
+use super::cgroup::Cell;
+use super::folders::Temporary;
+use super::inspection::in_scratch;
+use super::{hooks, notice};
 use crate::home::Home;
-use crate::job_environment::{Added, Inherited, output_path};
-use crate::step_server;
-use crate::sys::open_files;
+use crate::job_environment::{Added, Inherited, TEMPORARY, output_path};
 use crate::sys::spawn::{Credentials, Invocation, OutputFile, Progress, Spawn, c_string};
+use crate::sys::{open_files, processors};
+use crate::{Wording, step_server};
 
 pub fn unprepared(subject: &str, error: &io::Error) -> LaunchError {
     // tempfile adds the path to an error, and then only the text still has the number.
@@ -36,13 +42,13 @@ pub struct Surroundings {
     pub home: Home,
     pub site: Site,
     pub null: File,
+    pub processors: u32,
+    pub wording: Wording,
 }
 
 /// What the tasks of one job share. It is worked out by the first of them that can.
-pub struct Template {
-    pub definition: Arc<Definition>,
-    prepared: OnceLock<Prepared>,
-}
+#[derive(Default)]
+pub struct Template(OnceLock<Prepared>);
 
 struct Prepared {
     credentials: Option<Credentials>,
@@ -54,29 +60,30 @@ struct Prepared {
 
 pub struct Launch {
     pub surroundings: Arc<Surroundings>,
-    pub template: Arc<Template>,
-    pub attempt: AttemptId,
-    pub gpus: Vec<u32>,
-    pub cgroup: Option<OwnedFd>,
-    /// For a step server: its plan and its scratch folder.
-    pub step: Option<(Arc<Plan>, OsText)>,
+    pub grant: Arc<Grant>,
+    pub work: Work,
+    /// For a batch program.
+    pub template: Option<Arc<Template>>,
+    /// For the job's own processes.
+    pub quarters: Option<(Arc<Cell>, Arc<Temporary>)>,
+    /// One that it has to itself.
+    pub cgroup: Option<File>,
+    /// For a step server: its scratch folder, and the pipe that brings signals for its ranks.
+    pub step: Option<(PathBuf, OwnedFd)>,
+    /// The processors of the program, or of each rank.
+    pub affinities: Vec<Vec<u32>>,
 }
 
 impl Template {
-    pub fn new(definition: Arc<Definition>) -> Arc<Self> {
-        Arc::new(Self { definition, prepared: OnceLock::new() })
-    }
-
     /// A failure is not kept, since its cause may have passed by the next task.
-    fn prepared(&self, program: &Program, home: &Home) -> Result<&Prepared, LaunchError> {
-        match self.prepared.get() {
+    fn prepared(&self, record: &JobRecord, program: &Program, home: &Home) -> Result<&Prepared, LaunchError> {
+        match self.0.get() {
             Some(prepared) => Ok(prepared),
-            None => self.prepare(program, home).map(|fresh| self.prepared.get_or_init(|| fresh)),
+            None => Self::prepare(record, program, home).map(|fresh| self.0.get_or_init(|| fresh)),
         }
     }
 
-    fn prepare(&self, program: &Program, home: &Home) -> Result<Prepared, LaunchError> {
-        let record = &self.definition.record;
+    fn prepare(record: &JobRecord, program: &Program, home: &Home) -> Result<Prepared, LaunchError> {
         let credentials = credentials(&record.owner)?;
         let spool = |text: &OsText| {
             let mut file =
@@ -136,99 +143,167 @@ fn credentials(owner: &User) -> Result<Option<Credentials>, LaunchError> {
     Ok(Some(Credentials { uid: owner.uid, gid, groups: groups.into_iter().map(Into::into).collect() }))
 }
 
+fn missing(what: &str) -> LaunchError {
+    unprepared(what, &io::ErrorKind::NotFound.into())
+}
+
+fn log() -> Option<OwnedFd> {
+    io::stderr().as_fd().try_clone_to_owned().ok()
+}
+
 impl Launch {
     pub fn run(&self, progress: &Progress) -> Result<(), LaunchError> {
-        let Surroundings { home, site, .. } = &*self.surroundings;
-        let is_array_task = self.template.definition.record.spec.array.is_some();
-        let added = Added::for_task(self.attempt.task, is_array_task, site, home.path(), &self.gpus);
-        match (&self.step, &self.template.definition.program) {
-            (Some((plan, scratch)), _) => {
-                let (plan, scratch, site, gpus) =
-                    (plan.clone(), scratch.clone(), site.clone(), self.gpus.clone());
-                self.start_step_server(
-                    &Briefing { plan, site, gpus, is_array_task, home: home.path().into(), scratch },
-                    &added,
-                    progress,
-                )
-            }
-            (None, Some(program)) => self.start_program(program, &added.listed(), progress),
-            (None, None) => Err(unprepared("the program", &io::ErrorKind::NotFound.into())),
+        let (Surroundings { home, site, .. }, grant) = (&*self.surroundings, &*self.grant);
+        let added = Added::for_task(grant.attempt.task, self.is_array_task(), site, home.path(), &grant.gpus);
+        match &self.work {
+            Work::Prolog => self.start_hook(&grant.settings.prolog, None, added, progress),
+            Work::Program => self.start_program(added, progress),
+            Work::Step(plan, _) => self.start_step_server(plan, &added, progress),
+            Work::Notice(cause) => self.start_notice(cause, added, progress),
+            Work::Epilog(outcome) => self.start_hook(&grant.settings.epilog, Some(outcome), added, progress),
         }
     }
 
-    fn start_program(
-        &self,
-        program: &Program,
-        added: &Added,
-        progress: &Progress,
-    ) -> Result<(), LaunchError> {
-        let prepared = self.template.prepared(program, &self.surroundings.home)?;
-        let spec = &self.template.definition.record.spec;
+    fn record(&self) -> &JobRecord {
+        &self.grant.definition.record
+    }
+
+    fn is_array_task(&self) -> bool {
+        self.record().spec.array.is_some()
+    }
+
+    fn temporary(&self) -> Result<PathBuf, LaunchError> {
+        let (_, folder) = self.quarters.as_ref().ok_or_else(|| missing("a temporary folder"))?;
+        folder.path().map_err(|error| in_scratch(folder.scratch(), &error))
+    }
+
+    fn program(&self) -> Result<&Program, LaunchError> {
+        self.grant.definition.program.as_deref().ok_or_else(|| missing("the program"))
+    }
+
+    /// Adds the cgroups, which are the same whatever is started.
+    fn start(&self, spawn: Spawn<'_>, progress: &Progress) -> Result<(), LaunchError> {
+        let cell = self.quarters.as_ref().map(|(cell, _)| &**cell);
+        let cgroup = self.cgroup.as_ref().map(AsFd::as_fd).or_else(|| cell?.folder());
+        let controllers = &cell.map(Cell::controllers).unwrap_or_default();
+        Spawn { cgroup, controllers, subreaper: spawn.subreaper || cgroup.is_none(), ..spawn }.start(progress)
+    }
+
+    fn start_program(&self, mut added: Added, progress: &Progress) -> Result<(), LaunchError> {
+        let (program, template) =
+            (self.program()?, self.template.as_ref().ok_or_else(|| missing("the program"))?);
+        let prepared = template.prepared(self.record(), program, &self.surroundings.home)?;
+        added.set(TEMPORARY, self.temporary()?);
         // A file that holds the output of other tasks, or of an earlier attempt, is added to.
         let open = |pattern| {
-            let (path, per_task) = output_path(pattern, self.attempt.task);
-            OutputFile::new(&path, self.attempt.number == 1 && (per_task || spec.array.is_none()))
+            let (path, per_task) = output_path(pattern, self.grant.attempt.task);
+            OutputFile::new(&path, !self.grant.is_rerun && (per_task || !self.is_array_task()))
         };
-        let files: Vec<OutputFile> = spec
-            .files
-            .iter()
-            .flat_map(|files| [&files.stdout].into_iter().chain(&files.stderr))
-            .map(open)
-            .collect();
+        let (added, descriptors) = (added.listed(), [self.null(); 3]);
+        let environment = prepared.environment.with(&added);
         let spawn = Spawn {
-            invocation: &prepared.invocation,
-            environment: &prepared.environment.with(added),
-            descriptors: &[self.null(); 3],
-            files: &files,
-            cgroup: self.cgroup.as_ref().map(AsFd::as_fd),
+            files: &self.output_patterns().map(open).collect::<Vec<_>>(),
+            affinity: self.affinities.first().map(|own| processors::mask(own)),
             credentials: prepared.credentials.as_ref(),
             directory: Some(&prepared.directory),
             umask: program.umask,
             open_files: open_files::change_to(program.open_files),
-            terminal: false,
-            subreaper: self.cgroup.is_none(),
+            ..Spawn::new(&prepared.invocation, &environment, &descriptors)
         };
-        spawn.start(progress)
+        self.start(spawn, progress)
+    }
+
+    /// Standard output's, and then standard error's if that has its own.
+    fn output_patterns(&self) -> impl Iterator<Item = &OsText> {
+        self.record().spec.files.iter().flat_map(|files| [&files.stdout].into_iter().chain(&files.stderr))
     }
 
     fn start_step_server(
         &self,
-        briefing: &Briefing,
+        plan: &Arc<Plan>,
         added: &Added,
         progress: &Progress,
     ) -> Result<(), LaunchError> {
+        let Surroundings { home, site, processors, .. } = &*self.surroundings;
+        let (scratch, signals) = self.step.as_ref().ok_or_else(|| missing("the step's folder"))?;
+        let briefing = Briefing {
+            plan: plan.clone(),
+            site: site.clone(),
+            gpus: self.grant.gpus.clone(),
+            is_array_task: self.is_array_task(),
+            home: home.path().into(),
+            scratch: scratch.into(),
+            temporary: self.temporary()?.into(),
+            kill_grace: self.grant.settings.kill_grace,
+            processors: *processors,
+            affinities: self.affinities.clone(),
+        };
         let write = || {
             let mut file = File::from(rustix::fs::memfd_create("briefing", MemfdFlags::CLOEXEC)?);
-            file.write_all(&codec::encode(briefing))?;
+            file.write_all(&codec::encode(&briefing))?;
             file.rewind().map(|()| file)
         };
         let input = write().map_err(|error| unprepared("the step's plan", &error))?;
         let mut environment = Environment::default();
-        step_server::settings(&self.surroundings.home, &mut environment);
-        let (environment, credentials) =
-            (Inherited::new(&environment), credentials(&self.template.definition.record.owner)?);
+        step_server::settings(home, &mut environment);
+        let (environment, credentials) = (Inherited::new(&environment), credentials(&self.record().owner)?);
         // Only the keeper's own user may write to its log.
-        let log = io::stderr().as_fd().try_clone_to_owned().ok().filter(|_| credentials.is_none());
+        let log = log().filter(|_| credentials.is_none());
+        let (invocation, environment) = (Invocation::helper(step_server::NAME), environment.with(added));
+        let descriptors =
+            [input.as_fd(), self.null(), log.as_ref().map_or(self.null(), AsFd::as_fd), signals.as_fd()];
         let spawn = Spawn {
-            invocation: &Invocation::helper(step_server::NAME),
-            environment: &environment.with(added),
-            descriptors: &[input.as_fd(), self.null(), log.as_ref().map_or(self.null(), AsFd::as_fd)],
-            files: &[],
-            cgroup: self.cgroup.as_ref().map(AsFd::as_fd),
             credentials: credentials.as_ref(),
-            directory: None,
-            umask: 0o077,
-            open_files: None,
-            terminal: false,
             subreaper: true,
+            ..Spawn::new(&invocation, &environment, &descriptors)
         };
-        // Whatever goes wrong here, the user's program has had no part in it.
-        spawn.start(progress).map_err(|error| match error.stage {
+        self.start(spawn, progress).map_err(|error| match error.stage {
+            // The user has more processes than they are allowed.
+            LaunchStage::Execute if error.errno == libc::EAGAIN => {
+                LaunchError { stage: LaunchStage::User, subject: self.record().owner.name.clone(), ..error }
+            }
+            // Whatever else goes wrong here, the user's program has had no part in it.
             LaunchStage::Execute | LaunchStage::Interpreter => {
                 LaunchError { stage: LaunchStage::Prepare, subject: "the step server".into(), ..error }
             }
             _ => error,
         })
+    }
+
+    fn start_notice(&self, cause: &Cause, mut added: Added, progress: &Progress) -> Result<(), LaunchError> {
+        added.set(notice::VARIABLE, (self.surroundings.wording)(self.record().id, cause));
+        let (invocation, environment, descriptors) =
+            (Invocation::helper(notice::NAME), added.entries(), [self.null(); 3]);
+        let file = self
+            .output_patterns()
+            .last()
+            .map(|pattern| OutputFile::new(&output_path(pattern, self.grant.attempt.task).0, false));
+        let credentials = credentials(&self.record().owner)?;
+        let spawn = Spawn {
+            files: file.as_slice(),
+            credentials: credentials.as_ref(),
+            umask: self.program()?.umask,
+            ..Spawn::new(&invocation, &environment, &descriptors)
+        };
+        self.start(spawn, progress)
+    }
+
+    fn start_hook(
+        &self,
+        path: &Option<OsText>,
+        outcome: Option<&Outcome>,
+        mut added: Added,
+        progress: &Progress,
+    ) -> Result<(), LaunchError> {
+        hooks::add_facts(&mut added, &self.grant, outcome);
+        let (invocation, environment) =
+            (Invocation::new(path.iter().map(|path| &path.0[..]), None), added.entries());
+        let log = log();
+        let log = log.as_ref().map_or(self.null(), AsFd::as_fd);
+        self.start(
+            Spawn { umask: 0o022, ..Spawn::new(&invocation, &environment, &[self.null(), log, log]) },
+            progress,
+        )
     }
 
     fn null(&self) -> BorrowedFd<'_> {

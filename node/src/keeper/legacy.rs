@@ -2,72 +2,100 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fairing_messages::job::Outcome;
+use fairing_actors::exec::custody::Ending;
+use fairing_messages::job::{Outcome, Usage};
 use fairing_messages::{AttemptId, KeeperId};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup;
+use super::cgroup::{self, Roots};
+use super::folders;
 use super::leaders::{Leaders, other_processes};
 use crate::home::{self, Home};
 use crate::job_environment::JOB_ID;
+use crate::sys::processes::entries;
 
-pub const SHARED_MEMORY: &str = "/dev/shm";
 const CLEAR_WITHIN: Duration = Duration::from_secs(30);
+/// Bounds what a long row of keepers that were all killed passes on.
+const MOST_STEMS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Legacy {
     pub id: KeeperId,
-    /// Begins the names of its cgroup and of its folders in shared memory.
+    /// Begins the names of its cgroups and of its jobs' folders.
     pub prefix: String,
-    pub cgroup: Option<PathBuf>,
+    #[serde(flatten)]
+    pub cgroups: Roots,
+    /// Of the folders that it or an earlier keeper may have made.
+    #[serde(default)]
+    pub stems: Vec<PathBuf>,
     /// It ended in order, so `ended` is all that it held, and any other launch that was meant for it can
     /// go to its successor.
     is_replaceable: bool,
     /// Attempts whose end the manager may not have stored.
     #[serde(default)]
-    pub ended: Vec<(AttemptId, Outcome)>,
+    ended: Vec<Ended>,
     is_clean: bool,
 }
+
+#[derive(Serialize, Deserialize)]
+struct Ended(AttemptId, Outcome, #[serde(default)] Usage);
 
 fn path(home: &Home) -> PathBuf {
     home.private().join("keeper.json")
 }
 
 impl Legacy {
-    /// Clears away what the last keeper left, and returns its legacy if its id can be used again.
-    pub fn inherit(home: &Home) -> Option<Self> {
-        let last: Self = serde_json::from_slice(&fs::read(path(home)).ok()?).ok()?;
-        if !last.is_clean {
-            last.clear(home, true);
-        }
-        last.is_replaceable.then_some(last)
+    pub fn read(home: &Home) -> Option<Self> {
+        serde_json::from_slice(&fs::read(path(home)).ok()?).ok()
     }
 
-    pub fn begin(home: &Home) -> Result<Self> {
+    /// Clears away the last keeper's jobs. Their folders may be large, and are left to the caller, who
+    /// must also save the result before it makes anything.
+    pub fn succeed(home: &Home) -> Self {
         let word = || u32::from_le_bytes(crate::random());
-        let (id, ended) =
-            Self::inherit(home).map_or((KeeperId(word(), word()), Vec::new()), |last| (last.id, last.ended));
+        let (mut id, mut ended, mut stems) = (KeeperId(word(), word()), Vec::new(), Vec::new());
+        if let Some(last) = Self::read(home) {
+            last.clear(home);
+            stems = last.stems[last.stems.len().saturating_sub(MOST_STEMS)..].into();
+            if last.is_replaceable {
+                (id, ended) = (last.id, last.ended);
+            }
+        }
         let prefix = format!("fairing-{:08x}", word());
-        let legacy = Self {
+        Self {
             id,
-            cgroup: cgroup::locate(&prefix),
+            cgroups: Roots::locate(&prefix),
             prefix,
+            stems,
             is_replaceable: false,
             ended,
             is_clean: false,
-        };
-        legacy.save(home)?;
-        Ok(legacy)
+        }
     }
 
-    pub fn end(mut self, home: &Home, ended: Vec<(AttemptId, Outcome)>, is_clean: bool) -> Result<()> {
-        self.clear(home, !is_clean);
-        (self.is_replaceable, self.ended, self.is_clean) = (true, ended, is_clean);
+    pub fn take_endings(&mut self) -> Vec<Ending> {
+        self.ended.drain(..).map(|Ended(attempt, outcome, usage)| (attempt, outcome, usage)).collect()
+    }
+
+    pub fn note_stems(&mut self, home: &Home, stems: &[PathBuf]) -> Result<()> {
+        let known = self.stems.len();
+        let fresh: Vec<PathBuf> = stems.iter().filter(|stem| !self.stems.contains(stem)).cloned().collect();
+        self.stems.extend(fresh);
+        if self.stems.len() > known { self.save(home) } else { Ok(()) }
+    }
+
+    pub fn end(mut self, home: &Home, endings: Vec<Ending>, is_clean: bool) -> Result<()> {
+        self.clear_up(home, !is_clean);
+        folders::remove_all(&self.stems);
+        self.stems.retain(|_| !is_clean);
+        self.ended =
+            endings.into_iter().map(|(attempt, outcome, usage)| Ended(attempt, outcome, usage)).collect();
+        (self.is_replaceable, self.is_clean) = (true, is_clean);
         self.save(home)
     }
 
@@ -75,21 +103,24 @@ impl Legacy {
         home::write_file(&path(home), &serde_json::to_vec(self)?, 0o600)
     }
 
-    fn clear(&self, home: &Home, has_processes: bool) {
+    /// For a keeper that is gone: its jobs' processes, cgroups and scripts.
+    pub fn clear(&self, home: &Home) {
+        if !self.is_clean {
+            self.clear_up(home, true);
+        }
+    }
+
+    fn clear_up(&self, home: &Home, has_processes: bool) {
         let give_up = Instant::now() + CLEAR_WITHIN;
         if has_processes {
             Leaders::of(home).kill_all(give_up);
         }
-        let cleared =
-            || self.cgroup.as_deref().is_none_or(cgroup::destroy) & (!has_processes || kill_jobs(home) == 0);
-        while !cleared() && Instant::now() < give_up {
+        let cgroups_left = || self.cgroups.iter().filter(|root| !cgroup::destroy(root)).count();
+        let processes_left = || if has_processes { kill_jobs(home) } else { 0 };
+        while cgroups_left() + processes_left() > 0 && Instant::now() < give_up {
             std::thread::sleep(Duration::from_millis(5));
         }
-        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-        let scratch = entries(Path::new(SHARED_MEMORY))
-            .filter(|entry| entry.file_name().as_bytes().starts_with(self.prefix.as_bytes()));
-        scratch.for_each(|folder| _ = fs::remove_dir_all(folder.path()));
-        entries(&home.spool()).for_each(|script| _ = fs::remove_file(script.path()));
+        entries(home.spool()).for_each(|script| _ = fs::remove_file(script.path()));
     }
 }
 

@@ -1,16 +1,28 @@
 //! The keeper: the parent of all of a host's jobs, which outlives the agent.
 //!
-//! Its main thread talks to the agent, reaps, and keeps time. Launches run on other threads, since a
-//! launch can block on the user's file system.
+//! Its main thread talks to the agent, reaps, and keeps time. Launches, clearing up and looking at
+//! processes run on other threads, since they can block on the user's file system.
 
+mod binding;
 mod cgroup;
+mod chores;
+mod folders;
+pub mod guard;
+mod hooks;
+mod inspection;
 mod launch;
 mod leaders;
 mod legacy;
+mod meter;
+pub mod notice;
+mod quarters;
+mod scratch;
 mod spawners;
+mod steward;
+mod suspension;
 mod units;
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -18,15 +30,20 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fairing_actors::exec::custody::{Custody, Effect};
+use fairing_actors::exec::custody::{Custody, Effect, Event, Now};
+use fairing_messages::job::User;
 use fairing_messages::keeper::ToKeeper;
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use rustix::event::{PollFd, PollFlags};
+use rustix::process::Signal;
 
 use self::legacy::Legacy;
-use self::units::Units;
+use self::scratch::Scratch;
+use self::steward::Steward;
+use crate::Wording;
 use crate::home::{self, Home};
 use crate::link::Wire;
+use crate::sys::boot_clock::Alarm;
 use crate::sys::{self, Signals};
 
 pub const NAME: &str = "fairing-keeper";
@@ -58,7 +75,10 @@ pub fn connect_or_start(home: &Home) -> Result<UnixStream> {
 pub fn wait_until_gone(home: &Home) -> Result<()> {
     let lock = home::open_private(&lock_path(home))?;
     lock.lock()?;
-    Legacy::inherit(home);
+    if let Some(legacy) = Legacy::read(home) {
+        legacy.clear(home);
+        folders::remove_all(&legacy.stems);
+    }
     Ok(())
 }
 
@@ -67,20 +87,24 @@ enum Source {
     Agent,
     Listener,
     Signals,
-    Spawners,
+    Chores,
+    Lease,
 }
 
 struct Keeper {
+    home: Home,
     listener: UnixListener,
     agent: Option<Wire<ToKeeper>>,
     signals: Signals,
+    lease: Alarm,
+    legacy: Legacy,
     custody: Custody,
-    units: Units,
+    steward: Steward,
     has_met_agent: bool,
     shut_down_by: Option<Instant>,
 }
 
-pub fn main() -> Result<()> {
+pub fn main(wording: Wording) -> Result<()> {
     sys::spawn::close_inherited_descriptors();
     let signals = Signals::catch(&[SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE])?;
     sys::reset_signals(1..=libc::SIGRTMAX());
@@ -93,38 +117,68 @@ pub fn main() -> Result<()> {
     let lock = home::open_private(&lock_path(&home))?;
     lock.lock()?;
 
-    let mut legacy = Legacy::begin(&home)?;
-    let units = Units::new(home.clone(), &legacy)?;
-    let custody = Custody::new(legacy.id, units.tracking(), std::mem::take(&mut legacy.ended));
-    let mut keeper =
-        Keeper { listener, agent: None, signals, custody, units, has_met_agent: false, shut_down_by: None };
+    let mut legacy = Legacy::succeed(&home);
+    let (stale, scratch) = (legacy.stems.clone(), Scratch::new(&legacy.prefix));
+    legacy.note_stems(&home, &[scratch.usual.clone(), scratch.shared_memory.clone()])?;
+    let steward = Steward::new(home.clone(), &legacy, scratch, wording)?;
+    if !stale.is_empty() {
+        steward.chores.run(move || (folders::remove_all(&stale), None).1);
+    }
+    let custody = Custody::new(legacy.id, own_user(), steward.able(), legacy.take_endings());
+    let lease = Alarm::new()?;
+    let mut keeper = Keeper {
+        home,
+        listener,
+        agent: None,
+        signals,
+        lease,
+        legacy,
+        custody,
+        steward,
+        has_met_agent: false,
+        shut_down_by: None,
+    };
     keeper.run()?;
-    legacy.end(&home, keeper.custody.outcomes(), keeper.units.is_empty())
+    let Keeper { home, legacy, custody, mut steward, .. } = keeper;
+    legacy.end(&home, custody.endings(), steward.units.is_empty())?;
+    steward.guard.dismiss();
+    Ok(())
+}
+
+fn own_user() -> User {
+    let (uid, gid) = (nix::unistd::geteuid(), nix::unistd::getegid());
+    let name =
+        nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    User { uid: uid.as_raw(), gid: gid.as_raw(), name }
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), uptime: crate::sensors::uptime() }
 }
 
 impl Keeper {
     fn run(&mut self) -> Result<()> {
         loop {
+            let deadlines =
+                [self.custody.deadline(), self.steward.deadline(Instant::now()), self.shut_down_by];
             let always = [
                 (Source::Listener, PollFd::new(&self.listener, PollFlags::IN)),
                 (Source::Signals, self.signals.poll_fd()),
-                (Source::Spawners, self.units.doorbell().poll_fd()),
+                (Source::Chores, self.steward.chores.doorbell.poll_fd()),
+                (Source::Lease, self.lease.poll_fd()),
             ];
             let sources =
                 self.agent.as_mut().map(|agent| (Source::Agent, agent.prepare())).into_iter().chain(always);
-            let ready =
-                sys::wait(sources, &[self.custody.deadline(), self.units.deadline(), self.shut_down_by])?;
-            let now = Instant::now();
-            ready.into_iter().for_each(|source| self.serve(source, now));
+            let (ready, now) = (sys::wait(sources, &deadlines)?, now());
+            ready.into_iter().try_for_each(|source| self.serve(source, now))?;
             self.custody.tick(now);
-            self.perform();
-            for (unit, result) in self.units.advance(now) {
-                self.custody.on_gone(unit, result, now);
-            }
-            self.perform();
+            self.settle(now)?;
+            // A private cluster's agent, or whoever started that, clears up after its keeper.
+            self.steward.guard.tick(!self.custody.is_idle() && !self.steward.is_private(), now.instant);
 
             let is_needless = self.has_met_agent && self.agent.is_none() && self.custody.is_empty();
-            if is_needless || self.shut_down_by.is_some_and(|by| by <= now || self.units.is_empty()) {
+            if is_needless || self.shut_down_by.is_some_and(|by| by <= now.instant || self.custody.is_idle())
+            {
                 // One last write, so that the agent hears how its jobs ended.
                 self.agent.as_mut().map(Wire::prepare);
                 return Ok(());
@@ -132,9 +186,21 @@ impl Keeper {
         }
     }
 
-    fn serve(&mut self, source: Source, now: Instant) {
+    /// Goes on until nothing more follows without waiting.
+    fn settle(&mut self, now: Now) -> Result<()> {
+        loop {
+            self.perform()?;
+            let events = self.steward.advance(now.instant);
+            if events.is_empty() {
+                return Ok(());
+            }
+            events.into_iter().for_each(|event| self.custody.on_event(event, now));
+        }
+    }
+
+    fn serve(&mut self, source: Source, now: Now) -> Result<()> {
         match source {
-            Source::Agent => self.hear_agent(now),
+            Source::Agent => self.hear_agent(now)?,
             Source::Listener => {
                 if let Ok(agent) = self.listener.accept().and_then(|(stream, _)| Wire::new(stream)) {
                     (self.agent, self.has_met_agent) = (Some(agent), true);
@@ -142,33 +208,38 @@ impl Keeper {
             }
             Source::Signals => {
                 if let Some((SIGTERM | SIGINT, _)) = self.signals.next_signal() {
-                    self.shut_down(now);
+                    self.shut_down(now.instant);
                 }
-                self.units.reap();
+                self.steward.reap();
             }
-            Source::Spawners => self.units.doorbell().clear(),
+            Source::Chores => self.steward.chores.doorbell.clear(),
+            Source::Lease => self.lease.clear(),
         }
+        Ok(())
     }
 
-    fn hear_agent(&mut self, now: Instant) {
-        let Some(agent) = &mut self.agent else { return };
+    fn hear_agent(&mut self, now: Now) -> Result<()> {
+        let Some(agent) = &mut self.agent else { return Ok(()) };
         agent.read();
+        // Another agent may have come to share the machine.
+        self.custody.on_event(Event::Able(self.steward.able()), now);
         loop {
             match agent.next_message() {
                 Ok(Some((message, _))) if self.shut_down_by.is_none() => {
                     self.custody.on_message(message, now)
                 }
                 Ok(Some(_)) => {}
-                Ok(None) => return,
+                Ok(None) => return Ok(()),
                 Err(_) => break,
             }
         }
         self.agent = None;
         self.custody.forget_definitions();
-        self.perform();
-        if self.units.site().is_some_and(|site| site.private) {
-            self.shut_down(now);
+        self.perform()?;
+        if self.steward.is_private() {
+            self.shut_down(now.instant);
         }
+        Ok(())
     }
 
     fn shut_down(&mut self, now: Instant) {
@@ -176,18 +247,33 @@ impl Keeper {
         self.custody.shut_down(now);
     }
 
-    fn perform(&mut self) {
+    fn perform(&mut self) -> Result<()> {
+        let steward = &mut self.steward;
         for effect in self.custody.take_effects() {
             match effect {
-                Effect::Configure(site) => self.units.configure(site),
-                Effect::Spawn { unit, definition, gpus, plan } => {
-                    self.units.spawn(unit, definition, gpus, plan)
+                Effect::Configure(site) => {
+                    steward.configure(site);
+                    self.custody.on_event(Event::Able(steward.able()), now());
                 }
-                Effect::Terminate(unit) => self.units.terminate(unit),
-                Effect::Kill(unit) => self.units.kill(unit),
-                Effect::Forget(job) => self.units.forget(job),
+                Effect::Check(settings) => {
+                    // A full disk must not end the jobs. The worst that follows is a folder left after a crash.
+                    let noted = self.legacy.note_stems(&self.home, &[steward.scratch.stem(&settings)]);
+                    noted.unwrap_or_else(|error| _ = writeln!(io::stderr(), "{error:#}"));
+                    steward.scratch.check(settings, &steward.chores);
+                }
+                Effect::Furnish(grant) => steward.furnish(&grant),
+                Effect::Spawn(grant, work) => steward.spawn(grant, work),
+                Effect::Terminate(unit) => steward.units.end(unit, Signal::TERM),
+                Effect::Kill(unit) => steward.units.end(unit, Signal::KILL),
+                Effect::Signal(unit, signal) => steward.units.signal(unit, signal),
+                Effect::Suspend(attempt, is_suspended) => steward.suspend(attempt, is_suspended),
+                Effect::Vacate(attempt) => steward.vacate(attempt),
+                Effect::Sample => steward.sample(),
+                Effect::WakeAt(uptime) => self.lease.set(uptime)?,
+                Effect::Forget(job) => steward.forget(job),
                 Effect::Tell(message) => self.agent.iter().for_each(|agent| agent.send(&message, &[])),
             }
         }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Threads for launches. There is always one free, so a launch that blocks delays no other.
+//! Threads for launches and chores. There is always one free, so one that blocks delays no other.
 
 use std::io;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl Spawners {
         Self { tasks, queue, free: Arc::default() }
     }
 
-    pub fn run(&self, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    pub fn reserve(&self) -> io::Result<Thread<'_>> {
         if !claim(&self.free) {
             let (queue, free) = (self.queue.clone(), self.free.clone());
             std::thread::Builder::new()
@@ -37,7 +37,17 @@ impl Spawners {
                 .stack_size(STACK)
                 .spawn(move || serve(&queue, &free))?;
         }
-        self.tasks.send(Box::new(task)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        Ok(Thread(self))
+    }
+}
+
+#[must_use]
+pub struct Thread<'a>(&'a Spawners);
+
+impl Thread<'_> {
+    pub fn run(self, task: impl FnOnce() + Send + 'static) {
+        // The queue cannot have closed, since the spawners hold both its ends.
+        let _ = self.0.tasks.send(Box::new(task));
     }
 }
 

@@ -1,254 +1,189 @@
-//! The process trees in the keeper's care: starting them, signalling them, and making sure they are gone.
+//! The process trees in the keeper's care: signalling them, reaping them, and knowing when they have ended.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{File, Permissions};
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{PipeWriter, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use fairing_actors::exec::custody::Unit;
-use fairing_messages::host::Tracking;
+use fairing_actors::exec::custody::{Role, Unit};
+use fairing_messages::AttemptId;
 use fairing_messages::job::{Exit, LaunchError};
-use fairing_messages::keeper::{Definition, Site};
-use fairing_messages::step::Plan;
-use fairing_messages::{AttemptId, JobId};
-use rustix::process::{Pid, Signal};
-use tempfile::TempDir;
+use rustix::process::{Pid, Signal, getpgid, getsid, kill_process};
 
-use super::cgroup::Cgroups;
-use super::launch::{Launch, Surroundings, Template, unprepared};
-use super::leaders::{Leaders, Note};
-use super::legacy::{Legacy, SHARED_MEMORY};
-use super::spawners::Spawners;
-use crate::home::Home;
+use super::launch::Template;
+use super::leaders::Note;
+use crate::sys::processes::{Whereabouts, is_fairing};
 use crate::sys::spawn::Progress;
-use crate::sys::{Doorbell, children};
+use crate::sys::{children, signal_numbered};
 
 /// How often to look again at a unit that is on its way out. Most wake the keeper sooner.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
-/// An orphan that has outlasted KILL by this much no longer holds up other jobs' ends.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(10);
+/// An orphan that has outlasted KILL by this much holds up the end of its own unit only.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Shared with the spawner thread.
 #[derive(Default)]
-struct Birth {
-    progress: Progress,
-    error: OnceLock<LaunchError>,
-    note: OnceLock<Option<Note>>,
+pub struct Birth {
+    pub progress: Progress,
+    pub error: OnceLock<LaunchError>,
+    /// Set once the program runs.
+    pub note: OnceLock<Option<Note>>,
 }
 
-struct Tree {
-    birth: Arc<Birth>,
+#[derive(Default)]
+pub struct Tree {
+    pub birth: Arc<Birth>,
+    /// One that it has to itself. A batch program lives in its attempt's.
+    pub cgroup: Option<PathBuf>,
+    /// A step's folder in shared memory, and the way to signal its ranks.
+    pub scratch: Option<PathBuf>,
+    pub ranks: Option<PipeWriter>,
+    /// Keeps the script in the spool.
+    pub template: Option<Arc<Template>>,
     /// How its leader ended.
     exit: Option<Exit>,
-    /// Still to be sent.
-    signal: Option<Signal>,
+    /// Still to be sent: the keeper's own, and the user's.
+    ending: Option<Signal>,
+    signals: Vec<Signal>,
     /// After TERM, the rest of the leader's process group may use the grace period too.
     in_grace: bool,
-    cgroup: PathBuf,
-    /// Its cgroup has had no steps in it, and has not been killed.
-    is_untouched: bool,
-    scratch: Option<TempDir>,
-    template: Arc<Template>,
 }
 
+impl Tree {
+    pub fn result(&self) -> Result<Exit, LaunchError> {
+        self.birth.error.get().cloned().map_or(Ok(self.exit.unwrap_or(Exit::Code(1))), Err)
+    }
+
+    fn leader(&self) -> Option<Pid> {
+        self.birth.progress.pid()
+    }
+
+    /// Says whether some are still to be sent.
+    fn send_signals(&mut self, members: impl Fn(Pid) -> Whereabouts) -> bool {
+        let Some(leader) = self.leader() else { return true };
+        if !self.signals.is_empty() && self.birth.note.get().is_some() {
+            // A `fairing run` would die of it, or pass it on to ranks that get it from their step server.
+            let mut group = members(leader).list();
+            group.retain(|&pid| getpgid(Some(pid)) == Ok(leader) && !is_fairing(pid));
+            self.signals
+                .drain(..)
+                .for_each(|signal| group.iter().for_each(|&pid| _ = kill_process(pid, signal)));
+        }
+        self.ending.take().into_iter().for_each(|signal| children::signal(leader, signal));
+        !self.signals.is_empty()
+    }
+}
+
+struct Orphan {
+    unit: Unit,
+    first_killed: Option<Instant>,
+}
+
+#[derive(Default)]
 pub struct Units {
-    home: Home,
-    prefix: String,
-    surroundings: Option<Arc<Surroundings>>,
-    cgroups: Option<Cgroups>,
-    /// Only without cgroups.
-    notes: Option<Arc<Leaders>>,
-    spawners: Spawners,
-    doorbell: Doorbell,
-    templates: HashMap<JobId, Arc<Template>>,
-    trees: HashMap<Unit, Tree>,
+    trees: BTreeMap<Unit, Tree>,
     leaders: HashMap<Pid, Unit>,
     /// Units whose leader's pid is not in `leaders` yet.
     unborn: Vec<Unit>,
     /// Units that have a signal to be sent, or whose leader has ended.
     watched: BTreeSet<Unit>,
-    /// When each orphan was first killed.
-    orphans: HashMap<Pid, Instant>,
-    steps_started: u64,
-}
-
-fn cgroup_of(AttemptId { task, number }: AttemptId) -> PathBuf {
-    format!("job-{}.{}.{number}", task.job, task.index).into()
+    /// Only without cgroups.
+    orphans: HashMap<Pid, Orphan>,
+    /// The unit that a process was last reaped from.
+    bereaved: Option<Unit>,
+    /// Since when `watched` has not been empty or had news, so that what will not die is not polled hard.
+    stirred: Option<Instant>,
 }
 
 impl Units {
-    pub fn new(home: Home, legacy: &Legacy) -> io::Result<Self> {
-        let cgroups = legacy.cgroup.as_deref().and_then(|path| Cgroups::create(path).ok());
-        Ok(Self {
-            notes: cgroups.is_none().then(|| Leaders::create(&home)).transpose()?.map(Arc::new),
-            home,
-            prefix: legacy.prefix.clone(),
-            surroundings: None,
-            cgroups,
-            spawners: Spawners::new(),
-            doorbell: Doorbell::new()?,
-            templates: HashMap::new(),
-            trees: HashMap::new(),
-            leaders: HashMap::new(),
-            unborn: Vec::new(),
-            watched: BTreeSet::new(),
-            orphans: HashMap::new(),
-            steps_started: 0,
-        })
-    }
-
-    pub fn tracking(&self) -> Tracking {
-        if self.cgroups.is_some() { Tracking::Cgroup } else { Tracking::Subreaper }
-    }
-
-    pub fn doorbell(&self) -> &Doorbell {
-        &self.doorbell
-    }
-
-    pub fn site(&self) -> Option<&Site> {
-        self.surroundings.as_ref().map(|surroundings| &surroundings.site)
-    }
-
     pub fn is_empty(&self) -> bool {
         self.trees.is_empty()
     }
 
-    pub fn configure(&mut self, site: Site) {
-        let null = File::options().read(true).write(true).open("/dev/null");
-        self.surroundings =
-            null.ok().map(|null| Arc::new(Surroundings { home: self.home.clone(), site, null }));
+    pub fn get(&self, unit: Unit) -> Option<&Tree> {
+        self.trees.get(&unit)
     }
 
-    pub fn forget(&mut self, job: JobId) {
-        self.templates.remove(&job);
-    }
-
-    pub fn spawn(
-        &mut self,
-        unit: Unit,
-        definition: Arc<Definition>,
-        gpus: Vec<u32>,
-        plan: Option<Arc<Plan>>,
-    ) {
-        let program = self.trees.get_mut(&Unit { step: None, ..unit });
-        let is_array_task = plan.is_none() && definition.record.spec.array.is_some();
-        let mut cgroup = match (program, self.cgroups.as_mut().filter(|_| is_array_task)) {
-            (Some(program), _) => {
-                program.is_untouched = false;
-                program.cgroup.clone()
-            }
-            (None, Some(cgroups)) => cgroups.occupy(definition.record.id),
-            (None, None) => cgroup_of(unit.attempt),
-        };
-        let template = if plan.is_some() {
-            self.steps_started += 1;
-            cgroup.push(format!("step-{}", self.steps_started));
-            Template::new(definition)
-        } else {
-            self.templates.entry(definition.record.id).or_insert_with(|| Template::new(definition)).clone()
-        };
-        let mut tree = Tree {
-            birth: Arc::default(),
-            exit: None,
-            signal: None,
-            in_grace: false,
-            is_untouched: true,
-            cgroup,
-            scratch: None,
-            template,
-        };
-        if let Err(error) = self.hand_to_spawner(&mut tree, unit.attempt, gpus, plan) {
-            tree.birth.error.get_or_init(|| error);
-        }
+    pub fn insert(&mut self, unit: Unit, tree: Tree) {
         self.trees.insert(unit, tree);
         self.unborn.push(unit);
     }
 
-    fn hand_to_spawner(
-        &self,
-        tree: &mut Tree,
-        attempt: AttemptId,
-        gpus: Vec<u32>,
-        plan: Option<Arc<Plan>>,
-    ) -> Result<(), LaunchError> {
-        let surroundings = self
-            .surroundings
-            .clone()
-            .ok_or_else(|| unprepared("/dev/null", &io::ErrorKind::NotFound.into()))?;
-        let make_cgroup = |cgroups: &Cgroups| -> io::Result<OwnedFd> {
-            tree.cgroup.parent().filter(|_| plan.is_some()).map(|job| cgroups.make(job)).transpose()?;
-            cgroups.make(&tree.cgroup)
-        };
-        let cgroup = self
-            .cgroups
-            .as_ref()
-            .map(make_cgroup)
-            .transpose()
-            .map_err(|error| unprepared("the cgroup", &error))?;
-        let template = tree.template.clone();
-        let scratch =
-            plan.as_ref().map(|_| self.make_scratch(template.definition.record.owner.uid)).transpose();
-        tree.scratch = scratch.map_err(|error| unprepared(SHARED_MEMORY, &error))?;
-        let step = plan.zip(tree.scratch.as_ref().map(|scratch| scratch.path().into()));
-
-        let (launch, birth, doorbell) = (
-            Launch { surroundings, template, attempt, gpus, cgroup, step },
-            tree.birth.clone(),
-            self.doorbell.clone(),
-        );
-        let notes = self.notes.clone();
-        let spawner = self.spawners.run(move || {
-            // Success needs no word: the kernel has written the pid, and SIGCHLD will follow.
-            if let Err(error) = launch.run(&birth.progress) {
-                birth.error.get_or_init(|| error);
-                doorbell.ring();
-            } else if let Some((notes, pid)) = notes.zip(birth.progress.pid()) {
-                birth.note.get_or_init(|| notes.note(pid));
-            }
-        });
-        spawner.map_err(|error| unprepared("a thread", &error))
+    pub fn remove(&mut self, unit: Unit) -> Option<Tree> {
+        self.watched.remove(&unit);
+        self.trees.remove(&unit)
     }
 
-    fn make_scratch(&self, owner: u32) -> io::Result<TempDir> {
-        let mut folder = tempfile::Builder::new();
-        let folder = folder
-            .prefix(&self.prefix)
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(SHARED_MEMORY)?;
-        std::os::unix::fs::lchown(folder.path(), Some(owner), None).map(|()| folder)
-    }
-
-    pub fn terminate(&mut self, unit: Unit) {
-        self.signal(unit, Signal::TERM);
-    }
-
-    pub fn kill(&mut self, unit: Unit) {
-        self.signal(unit, Signal::KILL);
-    }
-
-    fn signal(&mut self, unit: Unit, signal: Signal) {
+    /// With TERM or KILL.
+    pub fn end(&mut self, unit: Unit, signal: Signal) {
         if let Some(tree) = self.trees.get_mut(&unit) {
-            (tree.signal, tree.in_grace) = (Some(signal), signal == Signal::TERM);
+            (tree.ending, tree.in_grace, self.stirred) = (Some(signal), signal == Signal::TERM, None);
             self.watched.insert(unit);
         }
     }
 
-    pub fn reap(&mut self) {
-        while let Some((pid, exit)) = children::reap() {
-            if !self.leaders.contains_key(&pid) {
-                self.register_births();
-            }
-            self.orphans.remove(&pid);
-            if let Some(unit) = self.leaders.remove(&pid)
-                && let Some(tree) = self.trees.get_mut(&unit)
-            {
-                tree.exit = Some(exit);
+    pub fn signal(&mut self, unit: Unit, number: u8) {
+        match self.trees.get_mut(&unit) {
+            Some(Tree { ranks: Some(ranks), .. }) => _ = ranks.write(&[number]),
+            Some(tree) => {
+                tree.signals.extend(signal_numbered(number).filter(|signal| !tree.signals.contains(signal)));
                 self.watched.insert(unit);
             }
+            None => {}
+        }
+    }
+
+    fn living(&self, attempt: AttemptId) -> impl Iterator<Item = (Role, Pid)> {
+        let trees =
+            self.trees.range(Unit { attempt, role: Role::Program }..Unit { attempt, role: Role::Notice });
+        trees
+            .filter(|(_, tree)| tree.exit.is_none())
+            .filter_map(|(unit, tree)| Some((unit.role, tree.leader()?)))
+    }
+
+    /// Without cgroups, where the attempt's own processes are.
+    pub fn whereabouts(&self, attempt: AttemptId) -> Whereabouts {
+        let orphans = self.orphans.iter().filter(|(_, orphan)| orphan.unit.attempt == attempt);
+        Whereabouts::Below(
+            self.living(attempt).map(|(_, pid)| pid).chain(orphans.map(|(&pid, _)| pid)).collect(),
+        )
+    }
+
+    pub fn step_servers(&self, attempt: AttemptId) -> Vec<Pid> {
+        self.living(attempt).filter(|&(role, _)| role != Role::Program).map(|(_, pid)| pid).collect()
+    }
+
+    pub fn led_by(&mut self, pid: Pid) -> Option<Unit> {
+        if !self.leaders.contains_key(&pid) {
+            self.register_births();
+        }
+        self.leaders.get(&pid).copied()
+    }
+
+    /// Without cgroups, the unit of a child that the keeper did not start. Every leader inherits its own
+    /// orphans while it lives, so this is of one that has ended: by its session, or else the latest.
+    pub fn adopt(&mut self, pid: Pid) -> Option<Unit> {
+        if !self.orphans.contains_key(&pid) {
+            let session = getsid(Some(pid)).ok();
+            let mut ended = self.watched.iter().copied().filter(|unit| self.trees[unit].exit.is_some());
+            let unit = ended.clone().find(|unit| self.trees[unit].leader() == session);
+            let latest =
+                self.bereaved.filter(|unit| self.trees.get(unit).is_some_and(|tree| tree.exit.is_some()));
+            self.orphans.insert(pid, Orphan { unit: unit.or(latest).or(ended.next())?, first_killed: None });
+        }
+        self.orphans.get(&pid).map(|orphan| orphan.unit)
+    }
+
+    pub fn on_reaped(&mut self, pid: Pid, exit: Exit) {
+        let leader_of = self.leaders.remove(&pid);
+        self.bereaved = leader_of.or(self.orphans.remove(&pid).map(|orphan| orphan.unit)).or(self.bereaved);
+        self.stirred = None;
+        if let Some(unit) = leader_of
+            && let Some(tree) = self.trees.get_mut(&unit)
+        {
+            tree.exit = Some(exit);
+            self.watched.insert(unit);
         }
     }
 
@@ -268,70 +203,51 @@ impl Units {
         });
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        (!self.watched.is_empty()).then(|| Instant::now() + LOOK_EVERY)
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let waited = self.stirred.map_or(Duration::ZERO, |since| now - since);
+        (!self.watched.is_empty()).then(|| now + (waited / 16).clamp(LOOK_EVERY, 25 * LOOK_EVERY))
     }
 
-    /// Sends signals and clears up. Returns the units of which nothing remains.
-    pub fn advance(&mut self, now: Instant) -> Vec<(Unit, Result<Exit, LaunchError>)> {
+    /// Sends signals. Returns the units whose leader has ended, and whose grace is over.
+    pub fn advance(&mut self, cgroup_of: impl Fn(AttemptId) -> Option<PathBuf>, now: Instant) -> Vec<Unit> {
         self.register_births();
         let mut ending = Vec::new();
         self.watched.retain(|unit| {
             let Some(tree) = self.trees.get_mut(unit) else { return false };
-            let leader = tree.birth.progress.pid();
             if tree.exit.is_none() {
-                leader.into_iter().for_each(|leader| {
-                    tree.signal.take().into_iter().for_each(|signal| children::signal(leader, signal))
+                let below = |leader| Whereabouts::Below(vec![leader]);
+                return tree.send_signals(|leader| {
+                    cgroup_of(unit.attempt).map_or(below(leader), Whereabouts::Cgroup)
                 });
-                return tree.signal.is_some();
             }
-            tree.in_grace &=
-                leader.is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok());
+            tree.in_grace = tree.in_grace
+                && tree
+                    .leader()
+                    .is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok());
             let explained = !tree.birth.progress.has_failed() || tree.birth.error.get().is_some();
             ending.extend((!tree.in_grace && explained).then_some(*unit));
             true
         });
-        if !ending.is_empty() && self.cgroups.is_none() && self.kill_orphans(now) {
-            return Vec::new();
-        }
-        ending.into_iter().filter_map(|unit| Some((unit, self.clear(unit)?))).collect()
+        self.stirred = self.stirred.or(Some(now)).filter(|_| !self.watched.is_empty());
+        ending
     }
 
-    /// Every leader inherits its own orphans while it lives. So any child of the keeper that is not a
-    /// leader belongs to a unit that has ended. Says whether there are some to wait for.
-    fn kill_orphans(&mut self, now: Instant) -> bool {
-        let mut found = children::list();
-        self.register_births();
-        let graced = self.watched.iter().filter_map(|unit| self.trees.get(unit)).filter(|tree| tree.in_grace);
-        let graced: Vec<Option<Pid>> = graced.map(|tree| tree.birth.progress.pid()).collect();
-        found.retain(|&pid| {
-            !self.leaders.contains_key(&pid) && !graced.contains(&rustix::process::getsid(Some(pid)).ok())
-        });
-        found.iter().for_each(|&pid| children::signal(pid, Signal::KILL));
-        found
-            .into_iter()
-            .filter(|&pid| now < *self.orphans.entry(pid).or_insert(now) + ORPHAN_PATIENCE)
-            .count()
-            > 0
-    }
-
-    fn clear(&mut self, unit: Unit) -> Option<Result<Exit, LaunchError>> {
-        if let Some(cgroups) = &mut self.cgroups {
-            let tree = self.trees.get_mut(&unit)?;
-            let is_gone = if unit.step.is_none() && tree.template.definition.record.spec.array.is_some() {
-                cgroups.vacate(unit.attempt.task.job, &tree.cgroup, std::mem::take(&mut tree.is_untouched))
-            } else {
-                cgroups.destroy(&tree.cgroup)
-            };
-            is_gone.then_some(())?;
-            if unit.step.is_some()
-                && !self.trees.keys().any(|other| other.attempt == unit.attempt && *other != unit)
-            {
-                cgroups.remove(&cgroup_of(unit.attempt));
+    /// Without cgroups, kills what ended units have left. Keeps in `ending` those of which nothing remains.
+    pub fn kill_orphans(&mut self, ending: &mut Vec<Unit>, guard: Option<Pid>, now: Instant) {
+        for pid in children::list() {
+            if Some(pid) == guard || self.led_by(pid).is_some() {
+                continue;
             }
+            let unit = self.adopt(pid);
+            let is_graced = |tree: &Tree| tree.in_grace && getsid(Some(pid)).ok() == tree.leader();
+            if unit.and_then(|unit| self.trees.get(&unit)).is_some_and(is_graced) {
+                continue;
+            }
+            children::signal(pid, Signal::KILL);
+            // Whose it is may be a guess, so at first it holds up all of them.
+            let killed = self.orphans.get_mut(&pid).map(|orphan| *orphan.first_killed.get_or_insert(now));
+            ending
+                .retain(|&other| Some(other) != unit && killed.is_none_or(|at| at + ORPHAN_PATIENCE <= now));
         }
-        self.watched.remove(&unit);
-        let tree = self.trees.remove(&unit)?;
-        tree.birth.error.get().cloned().map(Err).or(tree.exit.map(Ok))
     }
 }

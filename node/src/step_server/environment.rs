@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use fairing_messages::keeper::Briefing;
 
 use super::native;
-use crate::job_environment::{ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET};
-use crate::sensors;
+use crate::job_environment::{ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY};
 
 pub const PMI_DESCRIPTOR: u32 = 3;
 
@@ -21,6 +20,7 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         briefing.home.as_path(),
         &briefing.gpus,
     );
+    added.set(TEMPORARY, briefing.temporary.as_path());
     let one_machine = site.addresses.iter().all(IpAddr::is_loopback);
     added.set(ADDRESSES, site.addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(","));
     added.set(HOST_COUNT, layout.host_count().to_string());
@@ -32,6 +32,11 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     added.set("OMPI_MCA_schizo", "^orte");
     // MPICH 5 would otherwise abort on seeing the PMIx variables.
     added.set("MPIR_CVAR_PMI_VERSION", "1");
+    if !briefing.affinities.is_empty() {
+        // Open MPI 4 would otherwise choose cores for itself, which may be another job's.
+        added.set("OMPI_MCA_orte_bound_at_launch", "1");
+        added.set("OMPI_MCA_hwloc_base_binding_policy", "none");
+    }
 
     let mut suggest = |name, value: &std::ffi::OsStr| {
         if plan.program.environment.get(name).is_none() {
@@ -50,7 +55,7 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         suggest("OMPI_MCA_btl_tcp_if_include", "lo".as_ref());
     }
     let on_this_machine = if one_machine { layout.size() } else { layout.ranks(host).len() as u32 };
-    if on_this_machine > sensors::processors() {
+    if on_this_machine > briefing.processors {
         // As mpirun does: a rank that spins would keep the rank it waits for off the processor.
         suggest("OMPI_MCA_mpi_oversubscribe", "1".as_ref());
     }

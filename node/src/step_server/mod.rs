@@ -8,6 +8,7 @@ mod pmix;
 mod ranks;
 pub mod topology;
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,6 +21,7 @@ use fairing_messages::local::{FromAgent, StepCall, ToAgent};
 use fairing_messages::step::{Outline, Party};
 use fairing_messages::{Environment, codec};
 use nix::sys::signal::Signal::{SIGCHLD, SIGPIPE, SIGTERM};
+use rustix::event::{PollFd, PollFlags};
 
 use self::native::NativeCallers;
 use self::pmix::Pmix;
@@ -42,6 +44,7 @@ pub fn settings(home: &Home, environment: &mut Environment) {
 #[derive(Clone, Copy)]
 enum Source {
     Agent,
+    Keeper,
     Signals,
     Pmix,
     Native(native::Source),
@@ -53,6 +56,8 @@ struct StepServer {
     me: Party,
     server: Server,
     agent: AgentLink,
+    /// Each byte is a signal for the ranks.
+    keeper: Option<File>,
     signals: Signals,
     pmix: Pmix,
     native: NativeCallers,
@@ -60,6 +65,7 @@ struct StepServer {
 }
 
 pub fn main() -> Result<()> {
+    let keeper = sys::spawn::take_fourth_descriptor().map(File::from);
     let signals = Signals::catch(&[SIGCHLD, SIGTERM, SIGPIPE])?;
     sys::reset_signals([libc::SIGPIPE, libc::SIGSEGV, libc::SIGBUS]);
     let mut briefing = Vec::new();
@@ -69,9 +75,10 @@ pub fn main() -> Result<()> {
     let host = outline.layout.position(&briefing.site.name).context("this host is not in the step")?;
 
     let mut step = StepServer {
-        server: Server::new(&briefing.plan, host, topology::path(), Instant::now()),
+        server: Server::new(&briefing.plan, host, topology::path(), briefing.kill_grace, Instant::now()),
         me: Party::Server(host),
         agent: AgentLink::new(home),
+        keeper,
         signals,
         pmix: Pmix::start(&briefing, host)?,
         native: NativeCallers::listen(&briefing, host)?,
@@ -91,6 +98,7 @@ impl StepServer {
             }
             let deadlines = [self.server.deadline(), self.agent.deadline(), self.pmix.deadline()];
             let sources = (self.agent.wire.as_mut().map(|wire| (Source::Agent, wire.prepare())).into_iter())
+                .chain(self.keeper.as_ref().map(|pipe| (Source::Keeper, PollFd::new(pipe, PollFlags::IN))))
                 .chain([(Source::Pmix, self.pmix.poll_fd())])
                 .chain(self.native.sources().map(|(source, fd)| (Source::Native(source), fd)))
                 .chain(
@@ -120,6 +128,11 @@ impl StepServer {
                         _ => {}
                     }
                 }
+            }
+            Source::Keeper => {
+                let mut signal = [0];
+                self.keeper.take_if(|pipe| pipe.read_exact(&mut signal).is_err());
+                self.keeper.iter().for_each(|_| self.ranks.signal(signal[0]));
             }
             Source::Pmix => self.pmix.serve(&mut self.server, now),
             Source::Native(source) => self.native.serve(source, &mut self.server.lobby, now),

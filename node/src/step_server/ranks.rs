@@ -20,7 +20,7 @@ use super::environment;
 use super::pmix::Pmix;
 use crate::job_environment::Inherited;
 use crate::sys::spawn::{Invocation, Progress, Spawn, c_string};
-use crate::sys::{children, open_files, terminal};
+use crate::sys::{children, open_files, processors, signal_numbered, terminal};
 
 const READ_SIZE: usize = 256 << 10;
 /// Typed twice at the end of the input, in case the last line was unfinished.
@@ -98,6 +98,8 @@ impl Ranks {
                     descriptors: &theirs.each_ref().map(AsFd::as_fd),
                     files: &[],
                     cgroup: None,
+                    controllers: &[],
+                    affinity: briefing.affinities.get(local_rank as usize).map(|own| processors::mask(own)),
                     credentials: None,
                     directory: Some(&directory),
                     umask: program.umask,
@@ -218,7 +220,7 @@ impl Ranks {
     }
 
     pub fn signal(&self, signal: u8) {
-        if let Some(signal) = Signal::from_named_raw(signal.into()) {
+        if let Some(signal) = signal_numbered(signal) {
             self.running.keys().for_each(|&pid| children::signal(pid, signal));
         }
     }

@@ -1,7 +1,11 @@
 //! Small helpers around the kernel, for the processes that run a plain event loop.
 
+pub(crate) mod boot_clock;
 pub(crate) mod children;
 pub(crate) mod open_files;
+pub(crate) mod processes;
+pub(crate) mod processors;
+pub(crate) mod removal;
 mod signals;
 pub(crate) mod spawn;
 pub(crate) mod terminal;
@@ -17,6 +21,7 @@ use std::time::Instant;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+pub(crate) use signals::signal_numbered;
 pub use signals::{Signals, die_of_interrupt, reset_signals};
 
 /// Waits for any of `fds`, and says whether one was ready before the deadline.

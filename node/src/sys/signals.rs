@@ -63,6 +63,17 @@ fn is_ignored(signal: Signal) -> bool {
     }
 }
 
+/// Real-time signals too, which have no names.
+#[expect(unsafe_code)]
+pub fn signal_numbered(number: u8) -> Option<rustix::process::Signal> {
+    use rustix::process::Signal;
+    let number = i32::from(number);
+    let is_real_time = (libc::SIGRTMIN()..=libc::SIGRTMAX()).contains(&number);
+    // SAFETY: it is a valid signal, and not one of those below SIGRTMIN that the C library keeps.
+    Signal::from_named_raw(number)
+        .or_else(|| is_real_time.then(|| unsafe { Signal::from_raw_unchecked(number) }))
+}
+
 /// After Ctrl-C, a shell goes on with its loop or script unless the command died of the signal.
 pub fn die_of_interrupt() {
     reset_signals([libc::SIGINT]);

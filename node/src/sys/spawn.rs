@@ -7,7 +7,7 @@
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_long, c_void};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 use fairing_messages::job::{LaunchError, LaunchStage};
 use rustix::process::Pid;
+use rustix::thread::CpuSet;
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
@@ -84,6 +85,9 @@ pub struct Spawn<'a> {
     /// Replace standard output and then standard error. A single one serves as both.
     pub files: &'a [OutputFile],
     pub cgroup: Option<BorrowedFd<'a>>,
+    /// The `tasks` files of the version 1 cgroups to join.
+    pub controllers: &'a [BorrowedFd<'a>],
+    pub affinity: Option<CpuSet>,
     pub credentials: Option<&'a Credentials>,
     pub directory: Option<&'a CStr>,
     pub umask: u32,
@@ -124,7 +128,30 @@ struct Child<'a> {
     failure: Option<Failure<'a>>,
 }
 
-impl Spawn<'_> {
+impl<'a> Spawn<'a> {
+    /// As this process's user, and in its cgroup and folder.
+    pub fn new(
+        invocation: &'a Invocation,
+        environment: &'a [&'a CStr],
+        descriptors: &'a [BorrowedFd<'a>],
+    ) -> Self {
+        Self {
+            invocation,
+            environment,
+            descriptors,
+            files: &[],
+            cgroup: None,
+            controllers: &[],
+            affinity: None,
+            credentials: None,
+            directory: None,
+            umask: 0o077,
+            open_files: None,
+            terminal: false,
+            subreaper: false,
+        }
+    }
+
     /// Returns once the program runs in a session of its own, or could not. Any child must be reaped.
     pub fn start(&self, progress: &Progress) -> Result<(), LaunchError> {
         let mut child = Child {
@@ -236,6 +263,18 @@ impl<'a> Child<'a> {
                 )?;
                 check(libc::write(members, c"0".as_ptr().cast(), 1) as c_long, Prepare, c"the cgroup")?;
             }
+            // A thread that moves only itself is spared the kernel's global lock.
+            for tasks in spawn.controllers {
+                check(
+                    libc::write(tasks.as_raw_fd(), c"0".as_ptr().cast(), 1) as c_long,
+                    Prepare,
+                    c"the cgroup",
+                )?;
+            }
+            // A processor that has gone offline since is no reason not to run.
+            if let Some(mask) = &spawn.affinity {
+                let _ = rustix::thread::sched_setaffinity(None, mask);
+            }
             libc::setsid();
             if spawn.subreaper {
                 libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
@@ -321,6 +360,12 @@ fn place(source: c_int, target: c_int) -> Option<()> {
         if source == target { libc::fcntl(source, libc::F_SETFD, 0) } else { libc::dup2(source, target) }
     };
     (result >= 0).then_some(())
+}
+
+/// For a process that has just started: descriptor 3, if its parent gave it one.
+pub fn take_fourth_descriptor() -> Option<OwnedFd> {
+    // SAFETY: it is open, and since the caller has opened nothing yet, it has no other owner.
+    unsafe { (libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC) == 0).then(|| OwnedFd::from_raw_fd(3)) }
 }
 
 /// For a process that has just started: closes whatever its parent leaked to it.

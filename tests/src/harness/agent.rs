@@ -59,8 +59,16 @@ pub struct Agent {
 /// What a keeper notes about itself, for its successor.
 #[derive(Deserialize)]
 struct KeeperNote {
-    prefix: String,
     cgroup: Option<PathBuf>,
+    memory_cgroup: Option<PathBuf>,
+    cpu_cgroup: Option<PathBuf>,
+    stems: Vec<PathBuf>,
+}
+
+impl KeeperNote {
+    fn cgroups(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.cgroup, &self.memory_cgroup, &self.cpu_cgroup].into_iter().flatten()
+    }
 }
 
 impl Agent {
@@ -154,7 +162,7 @@ impl Agent {
         self.earlier_log.clone() + &self.process.as_ref().map(Running::stderr).unwrap_or_default()
     }
 
-    pub(super) fn keeper_log(&self) -> String {
+    pub fn keeper_log(&self) -> String {
         fs::read_to_string(self.folder.join("private/keeper.log")).unwrap_or_default()
     }
 
@@ -182,19 +190,23 @@ impl Agent {
         serde_json::from_slice(&fs::read(self.folder.join("private/keeper.json")).ok()?).ok()
     }
 
-    /// The cgroups, shared-memory folders and spooled scripts of its jobs.
+    /// The cgroups, private folders and spooled scripts of its jobs.
     pub fn job_files(&self) -> Vec<PathBuf> {
-        let Some(KeeperNote { prefix, cgroup }) = self.keeper_note() else { return Vec::new() };
-        let cgroups = cgroup.iter().flat_map(|cgroup| entries(cgroup)).filter(|path| path.is_dir());
-        let scratch = entries(Path::new("/dev/shm"))
-            .filter(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(prefix.as_bytes()));
+        let Some(note) = self.keeper_note() else { return Vec::new() };
+        let cgroups = note.cgroups().flat_map(|cgroup| entries(cgroup)).filter(|path| path.is_dir());
+        let scratch = note.stems.iter().flat_map(|stem| {
+            entries(stem.parent().unwrap()).filter(move |path| path.with_extension("") == *stem)
+        });
         cgroups.chain(scratch).chain(entries(&self.folder.join("spool"))).collect()
     }
 
     /// Removes what a killed keeper could not. All processes must have ended.
     pub(super) fn clear(&self) {
-        let cgroup = self.keeper_note().and_then(|note| note.cgroup);
-        self.job_files().iter().chain(&cgroup).for_each(|path| remove(path));
+        let note = self.keeper_note();
+        self.job_files()
+            .iter()
+            .chain(note.iter().flat_map(KeeperNote::cgroups))
+            .for_each(|path| remove(path));
     }
 }
 

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fairing_messages::HostName;
 use fairing_messages::job::{Cause, Exit, Outcome};
+use fairing_messages::settings::HostSettings;
 use fairing_messages::step::{
     Command, Departure, Event, Input, Note, Outline, Output, RankFault, StepFailure, Stream, WindowSize,
 };
 
 use super::flow::{Inflow, Outflow};
 use super::server::KEEP_ALIVE;
-use crate::exec::custody::GRACE;
 
 const SIGKILL: u8 = 9;
 const SIGTERM: u8 = 15;
@@ -24,6 +24,8 @@ const START_WITHIN: Duration = Duration::from_secs(120);
 /// Ranks often fail together. This lets the others finish their own error messages.
 const LAST_WORDS: Duration = Duration::from_millis(250);
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// Keeps sums of times from overflowing.
+const LONGEST_GRACE: Duration = Duration::from_secs(1 << 30);
 /// After the grace period, a host has this long to confirm that its ranks are gone.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 /// Most steps end before this, and so never need to tell each host of each exit.
@@ -74,6 +76,8 @@ pub struct Conductor {
     touched: Vec<u32>,
     input: Outflow<Input>,
     launched: Instant,
+    /// Between TERM and KILL, as the hosts have it.
+    grace: Duration,
     time_limit: Option<Instant>,
     roll_call_at: Instant,
     departures: Vec<Departure>,
@@ -104,6 +108,7 @@ impl Conductor {
             touched: Vec::new(),
             input: Outflow::default(),
             launched: now,
+            grace: HostSettings::default().kill_grace,
             time_limit: time_limit.and_then(|limit| now.checked_add(limit)),
             roll_call_at: now + LAUNCH_EVERY,
             departures: Vec::new(),
@@ -153,14 +158,19 @@ impl Conductor {
             Note::Gone(_) | Note::Fetch { .. } | Note::Fetched { .. } => {}
         }
         match event {
-            // What was sent before the server was there has been lost.
-            Some(Event::Started) if host.commands.in_flight() > 0 => host.commands.probe(now),
+            Some(Event::Started(grace)) => {
+                self.grace = grace.min(LONGEST_GRACE);
+                // What was sent before the server was there has been lost.
+                if host.commands.in_flight() > 0 {
+                    host.commands.probe(now);
+                }
+            }
             Some(Event::Exited(departure)) => {
                 host.running = host.running.saturating_sub(departure.ranks.len());
                 self.note_departure(departure, now);
             }
             Some(Event::Failed(failure)) => self.fail(failure, now),
-            Some(Event::Started) | None => {}
+            None => {}
         }
         self.unfinished -= usize::from(!was_finished && self.hosts[from as usize].is_finished());
     }
@@ -214,8 +224,8 @@ impl Conductor {
     pub fn interrupt(&mut self, signal: u8, now: Instant) {
         if self.failure.is_none() {
             self.failure = Some(StepFailure::Interrupted { signal });
-            self.drop_output_at = Some(now + GRACE);
-            self.stop(signal, GRACE, now);
+            self.drop_output_at = Some(now + self.grace);
+            self.stop(signal, self.grace, now);
         } else {
             self.drop_output_at = Some(now);
             self.stop(SIGKILL, Duration::ZERO, now);
@@ -252,9 +262,10 @@ impl Conductor {
                     }
                 );
                 match failure {
-                    // The job is ending, and every keeper gives its ranks the same grace.
-                    StepFailure::Terminated { .. } => self.stop_at = Some(now + GRACE),
-                    StepFailure::TimedOut { .. } => self.stop(SIGTERM, GRACE, now),
+                    // When a job runs out of time, the other hosts hear of it soonest from here.
+                    StepFailure::Terminated { .. } | StepFailure::TimedOut { .. } => {
+                        self.stop(SIGTERM, self.grace, now)
+                    }
                     _ if chose_to_exit => self.stop_at = Some(now + LAST_WORDS),
                     _ => self.stop(SIGTERM, GRACE_AFTER_FAILURE, now),
                 }

@@ -113,12 +113,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(plan: &Plan, host: u32, topology: Option<String>, now: Instant) -> Self {
+    pub fn new(plan: &Plan, host: u32, topology: Option<String>, grace: Duration, now: Instant) -> Self {
         let outline = plan.outline.clone();
         let ranks: BTreeMap<u32, Rank> =
             outline.layout.ranks(host).map(|rank| (rank, Rank::default())).collect();
         let mut events = Outflow::default();
-        events.push(Event::Started, Bytes::new(), now);
+        events.push(Event::Started(grace), Bytes::new(), now);
         Self {
             host,
             raw_output: plan.raw_output,

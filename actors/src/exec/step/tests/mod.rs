@@ -12,8 +12,8 @@ use proptest::prelude::*;
 
 use self::rig::{Rig, name};
 use super::Server;
-use crate::exec::custody::GRACE;
 
+const GRACE: Duration = Duration::from_secs(7);
 const SECOND: Duration = Duration::from_secs(1);
 const SIGINT: u8 = 2;
 const SIGKILL: u8 = 9;

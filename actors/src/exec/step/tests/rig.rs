@@ -58,9 +58,10 @@ impl Rig {
             fence: Default::default(),
         });
         let (now, key, program) = (Instant::now(), JobKey([0; 16]), Program::default());
-        let plan = Plan { outline: outline.clone(), key, program, raw_output: false, terminal: None };
+        let plan =
+            Plan { outline: outline.clone(), key, program, cpus: 1, raw_output: false, terminal: None };
         let start = |host| {
-            let mut server = Server::new(&plan, host, None, now);
+            let mut server = Server::new(&plan, host, None, super::GRACE, now);
             (0..RANKS_PER_HOST).for_each(|_| server.on_stream_opened());
             server
         };
