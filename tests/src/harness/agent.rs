@@ -20,12 +20,13 @@ pub struct Host {
     environment: Vec<(String, OsString)>,
     user: Option<User>,
     namespace: Option<Namespace>,
+    mounts: Option<String>,
 }
 
 impl Host {
     pub fn new(name: impl Into<String>, slots: u32) -> Self {
         let (config, environment) = Default::default();
-        Self { name: name.into(), slots, config, environment, user: None, namespace: None }
+        Self { name: name.into(), slots, config, environment, user: None, namespace: None, mounts: None }
     }
 
     /// Adds a line to its configuration file.
@@ -41,6 +42,16 @@ impl Host {
     /// Needs root.
     pub fn user(self, user: &User) -> Self {
         Self { user: Some(user.clone()), ..self }
+    }
+
+    /// Runs this script first, in a mount namespace that is the host's own. Needs root.
+    pub fn mounting(self, script: &str) -> Self {
+        Self { mounts: Some(script.into()), ..self }
+    }
+
+    /// It cannot tell that other tests' agents share its machine. Needs root.
+    pub fn alone(self) -> Self {
+        self.mounting("mount -t tmpfs none /dev/shm")
     }
 
     /// `ip netns exec` also hides the cgroup file system, so such a host tracks jobs as their subreaper.
@@ -107,10 +118,14 @@ impl Agent {
 
     pub(super) fn spawn(&mut self, sandbox: &Sandbox, token: Option<&str>) {
         assert!(self.process.is_none(), "{} is running already", self.name());
-        let Host { name, slots, namespace, environment, .. } = &self.host;
-        let (command, address) = match namespace {
-            Some(namespace) => (namespace.command(sandbox).arg("fairing"), namespace.address()),
-            None => (sandbox.command("fairing"), Ipv4Addr::LOCALHOST),
+        let Host { name, slots, namespace, environment, mounts, .. } = &self.host;
+        let (command, address) = match (namespace, mounts) {
+            (Some(namespace), _) => (namespace.command(sandbox).arg("fairing"), namespace.address()),
+            (None, Some(script)) => {
+                let unshare = sandbox.command("unshare").words("-m sh -ec");
+                (unshare.arg(format!("{script}; exec fairing \"$@\"")).arg("sh"), Ipv4Addr::LOCALHOST)
+            }
+            (None, None) => (sandbox.command("fairing"), Ipv4Addr::LOCALHOST),
         };
         let mut command = self
             .on_host(command)

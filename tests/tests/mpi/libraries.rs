@@ -1,7 +1,8 @@
 //! The same commands start programs of either library.
 
 use fairing_tests::harness::Toolchain::{Mpich, OpenMpi};
-use fairing_tests::harness::{Cluster, Sandbox, Signal, Toolchain, mpi_turn};
+use fairing_tests::harness::{Cluster, Sandbox, Signal, Toolchain, mpi_turn, wait_until};
+use fairing_tests::scenarios::limits::states;
 use fairing_tests::scenarios::mpi::{self, EIGHT_ON_FOUR, eight_ranks};
 
 fn on_four_hosts(test: impl FnOnce(&mut Cluster)) {
@@ -109,4 +110,28 @@ fn a_running_job_ends_with_its_run_and_survives_its_agents() {
         run.finish().ok();
         cluster.await_idle();
     });
+}
+
+#[test]
+fn an_mpi_job_survives_being_suspended() {
+    let (_turn, cluster) = (mpi_turn(), Cluster::start(2, 2));
+    let program = "import os, time
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+world.barrier()
+print('up', flush=True)
+while world.allreduce(int(os.path.exists('go'))) < 4:
+    time.sleep(0.01)";
+    cluster.write("rounds.py", program);
+    let mut run = cluster.fairing("run -N 2 -n 4 /usr/bin/python3 rounds.py").spawn();
+    run.await_lines("up", 4);
+    for _ in 0..3 {
+        cluster.fairing("suspend 1").ok();
+        wait_until("the ranks to stop", || states(&cluster, 1, "rounds.py") == "TTTT");
+        cluster.fairing("resume 1").ok();
+        wait_until("the ranks to go on", || !states(&cluster, 1, "rounds.py").contains('T'));
+    }
+    cluster.touch("go");
+    assert_eq!(run.finish().exits(0).stderr, "");
+    cluster.await_idle();
 }

@@ -1,5 +1,6 @@
 //! What only root can set up: other users, network namespaces and cgroups.
 
+mod confinement;
 mod namespaces;
 mod tracking;
 mod users;

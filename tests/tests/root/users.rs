@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use fairing_tests::harness::Toolchain::{OpenMpi, Pmix};
-use fairing_tests::harness::{Cluster, User, mpi_turn};
+use fairing_tests::harness::{Cluster, Host, User, mpi_turn};
 
 use crate::user;
 
@@ -90,4 +90,62 @@ fn a_job_gets_no_group_that_its_owner_lacks_on_the_host() {
     let (owner, cluster) = (user("nobody"), Cluster::start(1, 1));
     let run = cluster.fairing("run id -G").user(&User { gid: user("daemon").gid, ..owner.clone() });
     assert_eq!(run.ok(), format!("{}\n", owner.gid));
+}
+
+#[test]
+fn each_users_job_has_their_groups_their_umask_and_a_folder_closed_to_others() {
+    let (owner, other, cluster) = (user("nobody"), user("daemon"), Cluster::start(1, 2));
+    let script =
+        "id -G; umask; fairing run sh -c 'id -G; umask'; stat -c %U.%a $TMPDIR; echo $TMPDIR >new; mv new up
+        await go";
+    let submit =
+        cluster.command("sh").words("-c").arg("umask 027; exec fairing submit --output out -- sh -c \"$0\"");
+    let id = submit.arg(script).env("FAIRING_DIR", cluster.agent("n1").folder()).user(&owner).id();
+    cluster.await_file("up");
+    let groups = cluster.command("id").words("-G nobody").ok();
+    assert_eq!(cluster.read("out"), format!("{groups}0027\n{groups}0027\nnobody.700\n"));
+    assert_eq!(cluster.path("out").metadata().unwrap().mode() & 0o777, 0o640);
+    cluster
+        .fairing("run ls")
+        .arg(cluster.read("up").trim())
+        .user(&other)
+        .run()
+        .fails()
+        .says("Permission denied");
+    cluster.touch("go");
+    cluster.await_state(id, "completed");
+}
+
+#[test]
+fn the_line_about_a_limit_goes_nowhere_that_the_user_could_not_write() {
+    let (owner, cluster) = (user("nobody"), Cluster::start(1, 1));
+    cluster.write("roots", "untouched");
+    let id = cluster
+        .fairing("submit --time 2s --output out")
+        .sh("ln -sf roots out; await never")
+        .user(&owner)
+        .id();
+    cluster.await_state(id, "timeout");
+    assert!(cluster.path("out").is_symlink());
+    assert_eq!(cluster.read("roots"), "untouched");
+}
+
+#[test]
+fn a_user_whom_the_host_does_not_know_is_told_so_and_drains_nothing() {
+    let forgetful =
+        Host::new("n2", 1).mounting("grep -v ^daemon: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
+    let cluster = Cluster::of([Host::new("n1", 0), forgetful]);
+    for _ in 0..3 {
+        for command in ["submit --wait -- true", "run true"] {
+            cluster
+                .fairing(command)
+                .user(&user("daemon"))
+                .run()
+                .fails()
+                .says("on n2: the host has no user daemon");
+        }
+    }
+    assert_eq!(cluster.hosts()[1].state, "up");
+    cluster.fairing("run true").user(&user("nobody")).ok();
+    cluster.await_idle();
 }
