@@ -156,8 +156,8 @@ fn ctrl_c_at_a_terminal_stops_the_shell_too() {
         shell.await_lines("up", 1);
         nix::unistd::write(&terminal.master, b"\x03").unwrap();
         assert_eq!(shell.finish().exits(130).stdout, "up\n");
-        assert_eq!(cluster.root().join("tmp").read_dir().unwrap().count(), 0);
         cluster.await_idle();
+        assert_eq!(cluster.root().join("tmp").read_dir().unwrap().count(), 0);
     }
 }
 
