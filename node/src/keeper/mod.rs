@@ -264,7 +264,7 @@ impl Keeper {
                 Effect::Furnish(grant) => steward.furnish(&grant),
                 Effect::Spawn(grant, work) => steward.spawn(grant, work),
                 Effect::Terminate(unit) => steward.units.end(unit, Signal::TERM),
-                Effect::Kill(unit) => steward.units.end(unit, Signal::KILL),
+                Effect::Kill(unit) => steward.kill(unit),
                 Effect::Signal(unit, signal) => steward.units.signal(unit, signal),
                 Effect::Suspend(attempt, is_suspended) => steward.suspend(attempt, is_suspended),
                 Effect::Vacate(attempt) => steward.vacate(attempt),

@@ -30,6 +30,11 @@ pub struct Quarters {
 }
 
 impl Quarters {
+    pub fn kill(&mut self) {
+        self.is_worn = true;
+        self.cell.kill();
+    }
+
     /// The peak, if the kernel has killed one of its processes for memory, or refused one its launch.
     pub fn starvation(&self, launch: Option<&LaunchError>) -> Option<u64> {
         let (limit, memory) = self.grant.memory_limit().zip(self.cell.memory.as_ref())?;

@@ -13,7 +13,7 @@ use fairing_messages::host::{Confinement, Enforcer, Tracking};
 use fairing_messages::job::LaunchError;
 use fairing_messages::keeper::Site;
 use fairing_messages::{AttemptId, JobId};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::binding::Binding;
 use super::cgroup::{self, Cgroups};
@@ -193,6 +193,19 @@ impl Steward {
         cgroup.map_or_else(|| self.units.whereabouts(attempt), |path| Whereabouts::Cgroup(path.into()))
     }
 
+    /// A job's units are only ever killed all together. None waits for its leader, which may outlast KILL.
+    pub fn kill(&mut self, unit: Unit) {
+        self.units.end(unit, Signal::KILL);
+        match self.housing.occupied.get_mut(&unit.attempt) {
+            Some(quarters) if quarters.cell.path().is_some() => quarters.kill(),
+            _ => self
+                .whereabouts(unit.attempt)
+                .list()
+                .into_iter()
+                .for_each(|pid| _ = kill_process(pid, Signal::KILL)),
+        }
+    }
+
     pub fn suspend(&mut self, attempt: AttemptId, is_suspended: bool) {
         if is_suspended {
             self.suspended.insert(attempt);
@@ -293,8 +306,7 @@ impl Steward {
         let has_killed = match (&self.units.get(unit)?.cgroup, quarters) {
             (Some(own), _) => cgroup::destroy(own).then_some(true)?,
             (None, Some(quarters)) if unit.role == Role::Program && !quarters.cell.is_empty() => {
-                quarters.is_worn = true;
-                quarters.cell.kill();
+                quarters.kill();
                 return None;
             }
             (None, quarters) => quarters.is_some_and(|quarters| quarters.is_worn),

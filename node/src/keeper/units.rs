@@ -21,6 +21,8 @@ use crate::sys::{children, signal_numbered};
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// An orphan that has outlasted KILL by this much holds up the end of its own unit only.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
+/// That wait for a launch which is blocked.
+const MOST_SIGNALS: usize = 64;
 
 /// Shared with the spawner thread.
 #[derive(Default)]
@@ -92,7 +94,7 @@ pub struct Units {
     orphans: HashMap<Pid, Orphan>,
     /// The unit that a process was last reaped from.
     bereaved: Option<Unit>,
-    /// Since when `watched` has not been empty or had news, so that what will not die is not polled hard.
+    /// When there was last news of `watched`. What will not die is looked at less and less often.
     stirred: Option<Instant>,
 }
 
@@ -127,7 +129,7 @@ impl Units {
         match self.trees.get_mut(&unit) {
             Some(Tree { ranks: Some(ranks), .. }) => _ = ranks.write(&[number]),
             Some(tree) => {
-                tree.signals.extend(signal_numbered(number).filter(|signal| !tree.signals.contains(signal)));
+                tree.signals.extend(signal_numbered(number).filter(|_| tree.signals.len() < MOST_SIGNALS));
                 self.watched.insert(unit);
             }
             None => {}

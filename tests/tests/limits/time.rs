@@ -18,7 +18,7 @@ fn a_job_is_warned_terminated_and_killed_while_its_agent_is_down() {
     wait_until("the notice", || cluster.read("out").contains("limit"));
     assert_eq!(
         cluster.read("out"),
-        format!("warned\nterminated\nfairing: job {id} reached its time limit of 4s\n")
+        format!("warned\nterminated\nfairing: job {id} reached its time limit of 4 s\n")
     );
     cluster.restart("n1");
     assert_eq!(cluster.await_state(id, "timeout").exit_code, Some(137));

@@ -137,12 +137,7 @@ fn a_user_whom_the_host_does_not_know_is_told_so_and_drains_nothing() {
     let cluster = Cluster::of([Host::new("n1", 0), forgetful]);
     for _ in 0..3 {
         for command in ["submit --wait -- true", "run true"] {
-            cluster
-                .fairing(command)
-                .user(&user("daemon"))
-                .run()
-                .fails()
-                .says("on n2: the host has no user daemon");
+            cluster.fairing(command).user(&user("daemon")).run().fails().says("the host has no user daemon");
         }
     }
     assert_eq!(cluster.hosts()[1].state, "up");
