@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fairing_messages::host::{Capacity, Hardware, HostRecord, Profile, Tracking};
+use fairing_messages::host::{Capacity, Confinement, Enforcer, Hardware, HostRecord, Profile, Tracking};
 use fairing_messages::job::{Array, Exit, OutputFiles, Program, User};
 use fairing_messages::peer::{RequestId, SessionId};
 use fairing_messages::report::{FromHost, ToHost};
 use fairing_messages::request::{JobRequest, Reply, Submission, Target};
+use fairing_messages::settings::{HostSettings, Version};
 use fairing_messages::{KeeperId, TaskId, Uptime};
 use proptest::prelude::*;
 
 use super::*;
-use crate::exec::custody::{self, Custody, Unit};
+use crate::exec::custody::{self, Custody, Event, Now, Unit};
 use crate::exec::reporting::{self, Reporting};
 use crate::host::{self, ExecHost};
 use crate::job::Caller;
+use crate::settings::Settings;
 
 const SLOTS: u32 = 3;
 const NOW: Timestamp = Timestamp(1);
@@ -70,6 +72,22 @@ fn record() -> HostRecord {
     HostRecord { profile, ..HostRecord::new("n1".parse().unwrap(), Vec::new()) }
 }
 
+/// Version 0 would tell the host's actor that a new keeper has them already.
+fn settings() -> Arc<Settings> {
+    let hosts = Arc::new(HostSettings { version: Version(1), ..HostSettings::default() });
+    Arc::new(Settings { hosts, ..Settings::default() })
+}
+
+fn keeper(number: u32) -> Custody {
+    let able = Confinement {
+        tracking: Tracking::Cgroup,
+        memory: Enforcer::Sampling,
+        cpus: Enforcer::None,
+        binding: false,
+    };
+    Custody::new(KeeperId(0, number), User { uid: 0, gid: 0, name: "root".into() }, able, Vec::new())
+}
+
 #[derive(Clone, Debug)]
 enum Move {
     /// The same key again is a retry.
@@ -110,8 +128,8 @@ impl World {
         let (clock, disk) = (Instant::now(), Disk::default());
         Self {
             queue: Queue::recover(&mut disk.recover(), ShareSettings::default(), NOW),
-            host: ExecHost::new(record(), Arc::default(), clock),
-            custody: Custody::new(KeeperId(0, 0), Tracking::Cgroup, Vec::new()),
+            host: ExecHost::new(record(), settings(), clock),
+            custody: keeper(0),
             keepers: 0,
             down: VecDeque::new(),
             up: record().profile.map(FromHost::CallIn).into_iter().collect(),
@@ -123,6 +141,10 @@ impl World {
             clock,
             disk,
         }
+    }
+
+    fn now(&self) -> Now {
+        Now { instant: self.clock, uptime: Uptime::default() }
     }
 
     fn ask(&mut self, session: u8, request: JobRequest) {
@@ -175,7 +197,7 @@ impl World {
             Move::Exit(which, code) if !self.running.is_empty() => {
                 let unit = self.running.swap_remove(which % self.running.len());
                 self.exits.insert(unit.attempt.task, Exit::Code(code));
-                self.custody.on_gone(unit, Ok(Exit::Code(code)), self.clock);
+                self.custody.on_event(Event::Gone(unit, Ok(Exit::Code(code))), self.now());
             }
             Move::Exit(..) => {}
             Move::BreakLink => {
@@ -186,14 +208,14 @@ impl World {
             Move::RestartManager => {
                 (self.queue, self.host) = (
                     Queue::recover(&mut self.disk.recover(), ShareSettings::default(), NOW),
-                    ExecHost::new(record(), Arc::default(), self.clock),
+                    ExecHost::new(record(), settings(), self.clock),
                 );
                 self.commit();
                 self.make(Move::BreakLink);
             }
             Move::ReplaceKeeper => {
                 (self.keepers, self.running) = (self.keepers + 1, Vec::new());
-                self.custody = Custody::new(KeeperId(0, self.keepers), Tracking::Cgroup, Vec::new());
+                self.custody = keeper(self.keepers);
                 self.reporting.on_keeper_link(false);
                 self.reporting.on_keeper_link(true);
             }
@@ -231,7 +253,14 @@ impl World {
         }
         for effect in self.custody.take_effects() {
             match effect {
-                custody::Effect::Spawn { unit, definition, .. } => self.start(unit, &definition.record.spec),
+                custody::Effect::Spawn(grant, work) => self
+                    .start(Unit { attempt: grant.attempt, role: work.role() }, &grant.definition.record.spec),
+                custody::Effect::Check(settings) => {
+                    self.custody.on_event(Event::Checked(settings, Ok(())), self.now())
+                }
+                custody::Effect::Vacate(attempt) => {
+                    self.custody.on_event(Event::Vacated(attempt, Default::default()), self.now())
+                }
                 custody::Effect::Tell(message) => self.reporting.on_keeper(message),
                 _ => {}
             }
@@ -239,7 +268,7 @@ impl World {
         for effect in self.reporting.take_effects() {
             match effect {
                 reporting::Effect::TellManager(message) => self.up.push_back(message),
-                reporting::Effect::TellKeeper(message) => self.custody.on_message(message, self.clock),
+                reporting::Effect::TellKeeper(message) => self.custody.on_message(message, self.now()),
                 _ => {}
             }
         }
