@@ -13,8 +13,8 @@ use super::{FairShare, MAX_RECORDS};
 
 /// Far above any real usage, and far below what could overflow a sum.
 pub const MAX_USAGE: f64 = 1e30;
-/// Each path is looked up by a scan of the tree.
-const MAX_PATHS: usize = 1000;
+/// Paths or names in one edit. Each may cost a scan of the tree.
+const MAX_LISTED: usize = 1000;
 
 type Outcome = Result<(), ShareError>;
 
@@ -42,6 +42,7 @@ fn check_presence(party: Party, name: &str, is_there: bool, is_new: bool) -> Out
 
 fn check_project(entry: &ProjectEntry) -> Outcome {
     check_name(&entry.name)?;
+    at_most(entry.allowed.len() + entry.excluded.len(), MAX_LISTED)?;
     entry.allowed.iter().chain(&entry.excluded).try_for_each(|list| check_name(list))
 }
 
@@ -82,7 +83,7 @@ impl FairShare {
                 self.set_tree(Vec::new(), Vec::new())?;
             }
             Edit::SetNodes { shares, add } => {
-                at_most(shares.len(), MAX_PATHS)?;
+                at_most(shares.len(), MAX_LISTED)?;
                 let mut nodes = self.registry.tree.configured();
                 for (path, shares) in shares {
                     let at = if add { locate_or_add(&mut nodes, &path) } else { locate(&nodes, &path)? };
@@ -91,7 +92,7 @@ impl FairShare {
                 self.set_tree(nodes, Vec::new())?;
             }
             Edit::RemoveNodes(paths) => {
-                at_most(paths.len(), MAX_PATHS)?;
+                at_most(paths.len(), MAX_LISTED)?;
                 let mut nodes = self.registry.tree.configured();
                 for path in paths {
                     let at = locate(&nodes, &path)?;
@@ -145,7 +146,7 @@ impl FairShare {
 
     /// Their usage goes with them.
     fn remove(&mut self, party: Party, names: Vec<String>, now: Timestamp) -> Outcome {
-        at_most(names.len(), MAX_PATHS)?;
+        at_most(names.len(), MAX_LISTED)?;
         let registry = &self.registry;
         for name in &names {
             let (is_there, is_in_tree) = match party {

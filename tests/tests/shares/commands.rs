@@ -75,6 +75,18 @@ fn a_killed_manager_keeps_the_tree_and_charges_each_second_once() {
 }
 
 #[test]
+fn a_reload_weighs_usage_anew() {
+    let site = Site::start(1, "halftime = '0s', weights = { cpu = 1 }");
+    site.shell("mkdir users; printf 'name ann\nusage cpu=8 mem=100' >users/ann; fairing shares import .")
+        .ok();
+    assert_eq!(site.row("/").usage, 8.0);
+    let settings = "[shares]\nhalftime = '0s'\nweights = { cpu = 3, mem = 1 }";
+    site.write(site.agent("n1").folder().join("config.toml"), settings);
+    site.fairing("config reload").ok();
+    assert_eq!(site.row("/").usage, 31.0);
+}
+
+#[test]
 fn qconf_edits_nodes_users_and_projects() {
     let mut site = Site::start(1, "");
     let refused = |site: &Site, line: &str, text: &str| _ = site.shell(line).run().complains(text);

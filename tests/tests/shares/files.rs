@@ -52,7 +52,7 @@ fn spacing_and_line_ends_make_no_difference() {
         site.shell(load).ok();
         variants(text).iter().for_each(|variant| assert_eq!(result(variant), expected, "{variant:?}"));
     }
-    site.write("file", tree.replace("1,2", "2, \\\n   1"));
+    site.write("file", tree.replace("1,2", "2, \\\n   1").replace('\n', "\r"));
     assert_eq!(site.shell("qconf -Mstree file -sst").ok(), "Root=1\n   ann=4\n   p=3\n");
 }
 

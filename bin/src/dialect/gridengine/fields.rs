@@ -13,7 +13,9 @@ pub struct Field {
 
 /// Skips blank lines and comments, and joins a line that ends in a backslash to the next.
 pub fn fields(text: &str) -> impl Iterator<Item = Field> {
-    let lines = (1..).zip(text.lines().map(str::trim));
+    let lines = (1..)
+        .zip(text.lines())
+        .flat_map(|(line, text)| text.split('\r').map(move |text| (line, text.trim())));
     let mut lines = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#'));
     std::iter::from_fn(move || {
         let (line, first) = lines.next()?;
