@@ -165,3 +165,16 @@ fn bad_settings_stop_the_agent() {
         sandbox.fairing("local --config config -- true").run().complains(text);
     }
 }
+
+#[test]
+fn measured_use_is_what_the_host_reports() {
+    let site = Site::start(64, "charge = 'measured', halftime = '0s'");
+    let spin = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done";
+    let job = site.job(site.fairing("submit --wait -c 64").sh(spin).id());
+    let (cpu, seconds) = (
+        site.row(&format!("/default/{}", job.user)).long_term.cpu,
+        job.ended.unwrap() - job.started.unwrap(),
+    );
+    // One process cannot compute for as long as its 64 slots were held.
+    assert!(cpu > 0.0 && cpu < 32.0 * seconds, "{cpu} CPU seconds in {seconds} s");
+}
