@@ -124,6 +124,7 @@ impl Queue {
             ..Self::default()
         };
         queue.unsuccessful.extend(recovered.unsuccessful.drain(..));
+        queue.by_key.reserve(recovered.recent.len());
         for (submitted, uid, key, id) in std::mem::take(&mut recovered.recent) {
             queue.remember_key(submitted, uid, key, id);
         }
@@ -133,7 +134,12 @@ impl Queue {
             queue.cluster.set_host(&host.name, HostStatus { capacity, ..HostStatus::default() });
         }
         queue.jobs.reserve(recovered.live.len());
-        for (definition, standing, tasks) in std::mem::take(&mut recovered.live) {
+        // A long queue must not be in memory twice.
+        recovered.live.reverse();
+        while let Some((definition, standing, tasks)) = recovered.live.pop() {
+            if recovered.live.len().is_multiple_of(4096) {
+                recovered.live.shrink_to_fit();
+            }
             let id = definition.record.id;
             queue.insert(definition, standing);
             tasks.into_iter().for_each(|task| queue.occupy(task, false));
