@@ -195,8 +195,12 @@ pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'
             attempt: tries.attempts,
             ..Row::waiting(listing).for_index(index)
         }));
-        let withdrawn =
-            standing.withdrawn.iter().filter(|_| with_ended).map(|(indexes, cause)| (indexes, Some(cause)));
+        let withdrawn = standing
+            .withdrawn
+            .as_deref()
+            .into_iter()
+            .filter(|_| with_ended)
+            .map(|(indexes, cause)| (indexes, Some(cause)));
         for (indexes, cause) in
             withdrawn.chain([(&standing.pending, None)]).filter(|(indexes, _)| !indexes.is_empty())
         {

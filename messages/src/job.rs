@@ -304,9 +304,9 @@ pub struct Standing {
     pub succeeded: u64,
     pub unsuccessful: u64,
     /// The first task that did not succeed.
-    pub first_failure: Option<(u32, Outcome)>,
+    pub first_failure: Option<Box<(u32, Outcome)>>,
     /// The tasks that were still waiting when the whole job was called off.
-    pub withdrawn: Option<(IndexSet, Cause)>,
+    pub withdrawn: Option<Box<(IndexSet, Cause)>>,
     pub ended: Option<Timestamp>,
 }
 

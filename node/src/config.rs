@@ -130,6 +130,7 @@ impl Config {
         ] {
             ensure!((SECOND..=DAY).contains(&time), "{key} must be between a second and a day");
         }
+        ensure!(self.certificate_lifetime >= SECOND, "certificate_lifetime must be at least a second");
         ensure!(self.kill_grace <= DAY, "kill_grace must be at most a day");
         ensure!(
             self.lost_timeout.is_none_or(|time| (self.host_timeout..=3660 * DAY).contains(&time)),

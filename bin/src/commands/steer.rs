@@ -73,7 +73,7 @@ pub fn wait(client: &mut Client, targets: &[Target]) -> Result<u8> {
 }
 
 fn failure(Listing { record, standing, .. }: &Listing) -> Option<(String, u8)> {
-    let (index, outcome) = standing.first_failure.as_ref()?;
+    let (index, outcome) = standing.first_failure.as_deref()?;
     let (id, reason) = (record.id, wording::outcome(outcome, None)?);
     let sentence = match &record.spec.array {
         None => format!("job {id} {reason}"),

@@ -73,7 +73,7 @@ impl Client {
                     .jobs
                     .pop()
                     .and_then(|listing| listing.standing.first_failure);
-                recorded.map(|(_, outcome)| outcome).or(conducted).ok_or(ClientError::Unexpected)?
+                recorded.map(|failure| failure.1).or(conducted).ok_or(ClientError::Unexpected)?
             }
         };
         Ok((job, outcome))

@@ -71,6 +71,8 @@ impl Texts {
             anyhow::Ok(id.map(text).transpose()?)
         };
         let Some(environment) = text(column + 1)?.map(Environment) else { return Ok(None) };
-        Ok(Some(Arc::new(Program { environment, script: text(column + 2)?, ..parse(row, column)? })))
+        let mut program = Program { environment, script: text(column + 2)?, ..parse(row, column)? };
+        program.arguments.shrink_to_fit();
+        Ok(Some(program.into()))
     }
 }

@@ -25,8 +25,10 @@ impl Queue {
                 } else {
                     self.silent_hosts.remove(host)
                 };
+                if status.keeper.is_some() && status.capacity.slots > 0 {
+                    std::mem::take(&mut self.parked).into_iter().for_each(|id| self.requeue(id));
+                }
                 self.cluster.set_host(host, status);
-                std::mem::take(&mut self.parked).into_iter().for_each(|id| self.requeue(id));
             }
             HostEvent::Removed => self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released)),
             HostEvent::Seated(attempt) => {

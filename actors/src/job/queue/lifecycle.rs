@@ -15,7 +15,7 @@ impl Queue {
             job.standing.succeeded += 1;
         } else {
             job.standing.unsuccessful += 1;
-            job.standing.first_failure.get_or_insert_with(|| (task.index, outcome.clone()));
+            job.standing.first_failure.get_or_insert_with(|| (task.index, outcome.clone()).into());
         }
         self.batch.effects.push(Effect::Ended(outcome.state()));
         record.ended = Some(now);
@@ -67,8 +67,8 @@ impl Queue {
         let tasks: IndexSet = std::mem::take(&mut standing.pending);
         let Some(first) = tasks.first() else { return };
         standing.unsuccessful += tasks.len();
-        standing.first_failure.get_or_insert_with(|| (first, cause.clone().into()));
-        standing.withdrawn = Some((tasks.clone(), cause.clone()));
+        standing.first_failure.get_or_insert_with(|| Box::new((first, cause.clone().into())));
+        standing.withdrawn = Some((tasks.clone(), cause.clone()).into());
         self.tasks_withdrawn(id, &tasks);
     }
 

@@ -74,6 +74,10 @@ impl Job {
         !self.standing.pending.is_empty() || !self.standing.requeued.is_empty()
     }
 
+    fn is_ready(&self) -> bool {
+        self.has_waiting_tasks() && self.own_obstacle().is_none()
+    }
+
     /// What keeps it out of the line, whatever the cluster has free.
     fn own_obstacle(&self) -> Option<Obstacle> {
         let limit = self.spec().array.as_ref().and_then(|array| array.limit);
@@ -143,7 +147,8 @@ impl Queue {
             let id = definition.record.id;
             queue.insert(definition, standing);
             tasks.into_iter().for_each(|task| queue.occupy(task, false));
-            queue.requeue(id);
+            // No host is up yet, so the first pass would only take it out of the line again.
+            queue.parked.extend(queue.jobs[&id].is_ready().then_some(id));
         }
         queue
     }
@@ -242,12 +247,7 @@ impl Queue {
     fn requeue(&mut self, id: JobId) {
         self.parked.remove(&id);
         if let Some(job) = self.jobs.get(&id) {
-            self.shares.set_ready(
-                id,
-                job.account,
-                0,
-                job.has_waiting_tasks() && job.own_obstacle().is_none(),
-            );
+            self.shares.set_ready(id, job.account, 0, job.is_ready());
         }
     }
 
