@@ -6,11 +6,15 @@ use std::time::Duration;
 use fairing_messages::settings::HostSettings;
 
 use crate::job::Policy;
+use crate::schedule::Rules;
+use crate::share::ShareSettings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub policy: Policy,
     pub timeouts: Timeouts,
+    pub rules: Arc<Rules>,
+    pub shares: ShareSettings,
     pub hosts: Arc<HostSettings>,
 }
 

@@ -9,12 +9,14 @@ use fairing_messages::job::{Standing, TaskRecord};
 use fairing_messages::keeper::Definition;
 use fairing_messages::request::{Page, Query};
 use fairing_messages::share::{ShareChange, StoredShares};
-use fairing_messages::{HostName, JobId, JobKey, TaskId, Timestamp};
+use fairing_messages::{HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
 use tokio::sync::oneshot;
 
 #[derive(Clone, Debug)]
 pub enum Change {
     Submitted(Arc<Definition>),
+    /// Its record has changed.
+    Altered(Arc<Definition>),
     Standing(JobId, Standing),
     Task(TaskRecord),
     /// The task waits again, so it has no attempt to show.
@@ -45,8 +47,10 @@ pub struct Recovered {
     pub gaps: Vec<Range<u64>>,
     /// The jobs that have not ended, each with its tasks that have not.
     pub live: Vec<(Arc<Definition>, Standing, Vec<TaskRecord>)>,
-    /// The jobs that have ended without success.
-    pub unsuccessful: Vec<JobId>,
+    /// The jobs that have ended without success, with their [`Standing::failures`].
+    pub unsuccessful: Vec<(JobId, Box<[IndexSet]>)>,
+    /// The tasks of live jobs that have.
+    pub failed_tasks: Vec<TaskId>,
     /// Recent submissions, oldest first, which their clients may still repeat.
     pub recent: Vec<(Timestamp, u32, JobKey, JobId)>,
     pub hosts: Vec<HostRecord>,

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use fairing_actors::schedule::Wish;
-use fairing_messages::job::{Array, Warning};
+use fairing_messages::HostName;
+use fairing_messages::job::Array;
 use fairing_messages::request::Target;
-use fairing_messages::{HostName, JobId};
-use fairing_node::config::parse_size;
-use nix::sys::signal::Signal;
+
+use crate::options::{Dependencies, JobOptions, parse_array, parse_duration, parse_signal, parse_target};
 
 /// A batch and MPI cluster from one binary
 #[derive(Parser)]
@@ -51,6 +50,20 @@ pub enum Command {
     /// Let held jobs start
     #[command(after_help = "Example: fairing release 12")]
     Release(Targets),
+    /// Change waiting jobs
+    #[command(after_help = "Example: fairing alter 12 --time 2h --priority 10")]
+    Alter {
+        #[command(flatten)]
+        ids: Targets,
+        #[command(flatten)]
+        job: JobOptions,
+        /// The most tasks of an array that run at once
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        array_limit: Option<u32>,
+    },
+    /// Stop running batch jobs, and queue them again
+    #[command(after_help = "Example: fairing requeue 12")]
+    Requeue(Targets),
     /// Pause running jobs, and their time limits; they keep their slots and memory
     #[command(after_help = "Example: fairing suspend 12")]
     Suspend(Targets),
@@ -111,47 +124,6 @@ pub enum Command {
     Store(crate::commands::store::Command),
 }
 
-#[derive(Args)]
-pub struct JobOptions {
-    /// The number of ranks [default: one per host; in a step without -N, all that fit the job]
-    #[arg(short = 'n', long, value_name = "RANKS", value_parser = value_parser!(u32).range(1..))]
-    ranks: Option<u32>,
-    /// Spread the ranks evenly over this many hosts [default: pack them]
-    #[arg(short = 'N', long, value_name = "HOSTS", value_parser = value_parser!(u32).range(1..))]
-    hosts: Option<u32>,
-    /// Slots for each rank [default: 1]
-    #[arg(short, long, value_name = "CPUS", value_parser = value_parser!(u32).range(1..))]
-    cpus: Option<u32>,
-    /// Memory on each host, such as 4G
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    mem: Option<u64>,
-    /// GPUs on each host
-    #[arg(long, value_name = "N")]
-    gpus: Option<u32>,
-    /// The time limit, such as 90s or 2h30m
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    time: Option<Duration>,
-    /// Send a signal this long before the time limit, such as USR1@60s
-    #[arg(long, value_name = "SIGNAL@D", requires = "time", value_parser = parse_warning)]
-    pub signal: Option<Warning>,
-    /// The job's name [default: the program's]
-    #[arg(long)]
-    pub name: Option<String>,
-    /// The queue [default: default]
-    #[arg(long)]
-    pub queue: Option<String>,
-    /// The project whose shares the job uses; any other name is only a label
-    #[arg(long)]
-    pub project: Option<String>,
-}
-
-impl JobOptions {
-    pub fn wish(&self) -> Wish {
-        let Self { ranks, hosts, cpus, mem, gpus, time, .. } = *self;
-        Wish { ranks, hosts, cpus, memory: mem.unwrap_or(0), gpus: gpus.unwrap_or(0), time }
-    }
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Fence {
     Auto,
@@ -166,6 +138,9 @@ pub struct Run {
     /// Begin each line of output with its rank
     #[arg(short, long)]
     pub label: bool,
+    /// In a job: start at once, on slots that its other steps may be using
+    #[arg(long)]
+    pub overlap: bool,
     /// Give rank 0 a terminal
     #[arg(long, conflicts_with = "label")]
     pub pty: bool,
@@ -190,9 +165,8 @@ pub struct Submit {
     /// One task for each index, such as 1-100, 0-99:3 or 1,5,9; %N runs at most N at once
     #[arg(long, value_name = "INDEXES", value_parser = parse_array)]
     pub array: Option<Array>,
-    /// Start only after these jobs have succeeded
-    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = parse_whole_job)]
-    pub after: Vec<u64>,
+    #[command(flatten)]
+    pub after: Dependencies,
     /// Do not start until released
     #[arg(long)]
     pub hold: bool,
@@ -200,7 +174,7 @@ pub struct Submit {
     #[arg(long)]
     pub rerun: bool,
     /// Run nothing: take simulated hosts for the length of --time
-    #[arg(long, requires = "time")]
+    #[arg(long)]
     pub simulate: bool,
     /// Wait for the job, and exit with its status
     #[arg(long)]
@@ -310,53 +284,4 @@ pub struct Local {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
-}
-
-/// A bare number is refused: it means minutes in Slurm and seconds in Grid Engine.
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let usable = Duration::from_millis(1)..=Duration::from_secs(100 * 366 * 86_400);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| usable.contains(duration));
-    // To humantime a capital M is months, which nobody means here.
-    duration
-        .filter(|_| !text.contains('M'))
-        .ok_or_else(|| "give a time above zero with its unit, such as 90s, 15m or 2h30m".into())
-}
-
-fn parse_signal(text: &str) -> Result<u8, String> {
-    let upper = text.to_ascii_uppercase();
-    let named = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper)).parse::<Signal>();
-    let number = named.map(|signal| signal as u8).ok().or(text.parse().ok());
-    number.filter(|number| (1..=64).contains(number)).ok_or_else(|| "give a signal such as USR1 or 10".into())
-}
-
-fn parse_warning(text: &str) -> Result<Warning, String> {
-    let (signal, before) = text.split_once('@').ok_or("give a signal and a time, such as USR1@60s")?;
-    Ok(Warning { signal: parse_signal(signal)?, before: parse_duration(before)? })
-}
-
-fn parse_array(text: &str) -> Result<Array, String> {
-    let (indexes, limit) =
-        text.split_once('%').map_or((text, None), |(indexes, limit)| (indexes, Some(limit)));
-    let limit = limit.map(|limit| {
-        limit.trim().parse().ok().filter(|&limit| limit > 0).ok_or("after % comes a number above zero")
-    });
-    Ok(Array { indexes: indexes.parse().map_err(|error| format!("{error}"))?, limit: limit.transpose()? })
-}
-
-fn parse_whole_job(text: &str) -> Result<u64, String> {
-    match parse_target(text) {
-        Ok(Target { job, index: None }) => Ok(job.0),
-        Ok(Target { job, .. }) => {
-            Err(format!("this option takes whole jobs, such as {job}, and not single tasks"))
-        }
-        Err(_) => Err("give a job such as 12".into()),
-    }
-}
-
-fn parse_target(text: &str) -> Result<Target, String> {
-    let (job, index) = text.split_once(['.', '_']).map_or((text, None), |(job, index)| (job, Some(index)));
-    let parsed = job.parse().ok().zip(index.map(str::parse).transpose().ok());
-    parsed
-        .map(|(job, index)| Target { job: JobId(job), index })
-        .ok_or_else(|| "give a job such as 12, or a task such as 12.3".into())
 }

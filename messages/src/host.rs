@@ -151,9 +151,17 @@ impl HostState {
 }
 
 /// Why a host takes no new work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sidelined {
-    Drained { by: String, note: String },
+    /// This load value is above its threshold.
+    Overloaded {
+        name: String,
+        limit: f64,
+    },
+    Drained {
+        by: String,
+        note: String,
+    },
     Fault(Fault),
 }
 

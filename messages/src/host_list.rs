@@ -10,7 +10,7 @@ use crate::{BadHostName, HostName};
 const MAX_NAMES: usize = 100_000;
 
 /// It keeps the text that it was made from, which is also how it is stored and sent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostList {
     text: String,

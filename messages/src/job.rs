@@ -1,13 +1,14 @@
 //! What a job asks for, and what became of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::request::Target;
 use crate::step::StepFailure;
-use crate::{AttemptId, Environment, HostName, IndexSet, JobId, KeeperId, OsText, Timestamp};
+use crate::{AttemptId, Environment, HostList, HostName, IndexSet, JobId, KeeperId, OsText, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
@@ -16,7 +17,7 @@ pub struct User {
     pub name: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resources {
     pub ranks: u32,
     /// Spread the ranks evenly over this many hosts. Without it they are packed.
@@ -25,17 +26,89 @@ pub struct Resources {
     pub cpus: u32,
     /// Bytes per host.
     pub memory: u64,
+    /// Bytes on top of that, for each slot.
+    pub memory_per_slot: u64,
     /// Devices per host.
     pub gpus: u32,
     pub time: Option<Duration>,
+    /// It takes every slot of its hosts.
+    pub is_exclusive: bool,
     /// It takes simulated hosts, and only those.
     pub is_simulated: bool,
 }
 
 impl Default for Resources {
     fn default() -> Self {
-        Self { ranks: 1, hosts: None, cpus: 1, memory: 0, gpus: 0, time: None, is_simulated: false }
+        Wish::default().for_job()
     }
+}
+
+impl Resources {
+    /// On a host where it has so many slots.
+    pub fn memory_for(&self, slots: u64) -> u64 {
+        self.memory.saturating_add(self.memory_per_slot.saturating_mul(slots))
+    }
+}
+
+/// What a user asked for, before the defaults of a job or of a step fill the gaps.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Wish {
+    pub ranks: Option<u32>,
+    pub hosts: Option<u32>,
+    pub cpus: Option<u32>,
+    pub memory: Option<u64>,
+    pub memory_per_slot: Option<u64>,
+    pub gpus: Option<u32>,
+    pub time: Option<Duration>,
+}
+
+impl Wish {
+    pub fn for_job(self) -> Resources {
+        self.or(1, 1)
+    }
+
+    pub fn or(self, ranks: u32, cpus: u32) -> Resources {
+        Resources {
+            ranks: self.ranks.or(self.hosts).unwrap_or(ranks),
+            hosts: self.hosts,
+            cpus: self.cpus.unwrap_or(cpus),
+            memory: self.memory.unwrap_or(0),
+            memory_per_slot: self.memory_per_slot.unwrap_or(0),
+            gpus: self.gpus.unwrap_or(0),
+            time: self.time,
+            is_exclusive: false,
+            is_simulated: false,
+        }
+    }
+}
+
+/// What few jobs ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Needs {
+    /// Each of its hosts has all of them.
+    pub features: BTreeSet<String>,
+    /// Its hosts are among these.
+    pub hosts: Option<HostList>,
+    pub not_hosts: Option<HostList>,
+    /// Once for each task if the cluster has them, and else on each host.
+    pub consumables: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dependency {
+    pub on: Target,
+    pub after: After,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum After {
+    Success,
+    /// Any end but success.
+    Failure,
+    Any,
+    /// Each task, after the success of the other array's task with the same index.
+    EachTask,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +133,11 @@ pub struct JobSpec {
     pub project: Option<String>,
     pub resources: Resources,
     pub array: Option<Array>,
-    /// Jobs that must succeed first.
-    pub after: Vec<JobId>,
+    pub needs: Option<Box<Needs>>,
+    pub after: Vec<Dependency>,
+    /// Among the jobs of one share, the higher goes first.
+    pub priority: i32,
+    pub begin: Option<Timestamp>,
     pub rerun: bool,
     pub warning: Option<Warning>,
     /// Where a batch job writes. A foreground job has no files and no program: its client starts a step.
@@ -175,7 +251,10 @@ pub enum Cause {
     },
     /// The keeper was told to end everything.
     Shutdown,
-    DependencyFailed(JobId),
+    /// The dependency can no longer be met.
+    Unmet(Dependency),
+    /// Never the last word: the task runs again.
+    Requeued,
     Step(StepFailure),
 }
 
@@ -213,11 +292,11 @@ impl Outcome {
     pub fn state(&self) -> State {
         match &self.cause {
             None if self.exit == Some(Exit::SUCCESS) => State::Completed,
-            Some(Cause::Cancelled { .. } | Cause::Abandoned | Cause::DependencyFailed(_))
+            Some(Cause::Cancelled { .. } | Cause::Abandoned | Cause::Unmet(_))
             | Some(Cause::Step(StepFailure::Interrupted { .. })) => State::Cancelled,
             Some(Cause::Timeout { .. }) => State::Timeout,
             Some(Cause::OutOfMemory { .. }) => State::OutOfMemory,
-            Some(Cause::Lost { .. } | Cause::Shutdown) => State::Lost,
+            Some(Cause::Lost { .. } | Cause::Shutdown | Cause::Requeued) => State::Lost,
             None | Some(Cause::NotStarted(_) | Cause::Step(_)) => State::Failed,
         }
     }
@@ -271,7 +350,7 @@ impl State {
     }
 }
 
-/// A job as submitted. It never changes.
+/// A job as submitted, or as last altered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobRecord {
     pub id: JobId,
@@ -305,9 +384,19 @@ pub struct Standing {
     pub unsuccessful: u64,
     /// The first task that did not succeed.
     pub first_failure: Option<Box<(u32, Outcome)>>,
-    /// The tasks that were still waiting when the whole job was called off.
-    pub withdrawn: Option<Box<(IndexSet, Cause)>>,
+    /// Tasks that were called off together while they waited.
+    pub withdrawn: Vec<(IndexSet, Cause)>,
+    /// The others that did not succeed, once the job has ended.
+    pub failed: IndexSet,
     pub ended: Option<Timestamp>,
+}
+
+impl Standing {
+    /// Of a job that has ended without success: the tasks that did not succeed, or none if that is all.
+    pub fn failures(&self) -> Option<Box<[IndexSet]>> {
+        let all = self.withdrawn.iter().map(|(tasks, _)| tasks).chain([&self.failed]);
+        (self.unsuccessful > 0).then(|| all.filter(|_| self.succeeded > 0).cloned().collect())
+    }
 }
 
 /// One attempt's share of one host.
@@ -316,6 +405,8 @@ pub struct Seat {
     pub host: HostName,
     pub keeper: KeeperId,
     pub ranks: u32,
+    pub slots: u32,
+    pub memory: u64,
     pub gpus: Vec<u32>,
     pub usage: Usage,
 }

@@ -23,9 +23,11 @@ pub mod step;
 mod host_list;
 mod ids;
 mod index_set;
+mod size;
 mod text;
 
 pub use host_list::{BadHostList, HostList};
 pub use ids::{AttemptId, BadHostName, HostName, JobId, JobKey, KeeperId, StepId, TaskId, Timestamp, Uptime};
 pub use index_set::{BadIndexSet, IndexSet};
+pub use size::Size;
 pub use text::{Environment, OsText};

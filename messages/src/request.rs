@@ -7,10 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostView;
-use crate::job::{JobRecord, JobSpec, Outcome, Program, Resources, Standing, TaskRecord};
+use crate::job::{
+    Dependency, JobRecord, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Warning, Wish,
+};
 use crate::settings::Version;
 use crate::share::{ShareError, ShareReply, ShareRequest};
-use crate::{AttemptId, HostName, JobId, JobKey, OsText, TaskId};
+use crate::{AttemptId, HostList, HostName, JobId, JobKey, OsText, StepId, TaskId, Timestamp};
 
 /// A whole job, or one task of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,17 +62,97 @@ pub enum JobRequest {
     Cancel(Vec<Target>),
     Hold(Vec<Target>),
     Release(Vec<Target>),
+    Alter(Vec<Target>, Box<Alteration>),
+    /// Like a signal, its repeat may count twice.
+    Requeue(Vec<Target>),
     Suspend(Vec<Target>),
     Resume(Vec<Target>),
-    /// The one request whose repeat may count twice.
     Signal(Vec<Target>, u8),
     /// Answered once every host of the task is ready for steps.
     Allocation(TaskId),
+    Step(AttemptId, StepRequest),
     /// Keeps a foreground job alive, and is answered when it has ended. Hanging up ends the job.
     Attend(JobId),
     /// Ends a foreground job.
     Finish(JobId, Outcome),
     Shares(ShareRequest),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum StepRequest {
+    /// Keeps the step's slots until its client hangs up. It begins with none.
+    Hold(StepId, Placement),
+    /// Answered once the job's other steps have left room. Unless the step may overlap, it is being held.
+    Place(StepId, StepWish),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StepWish {
+    pub wish: Wish,
+    pub hosts: Option<HostList>,
+    pub not_hosts: Option<HostList>,
+    /// It is placed as if the job had no other steps, and they as if it were not there.
+    pub overlap: bool,
+}
+
+/// A step's part of its job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub ranks: Vec<(HostName, u32)>,
+    /// Slots for each rank.
+    pub cpus: u32,
+}
+
+/// What is absent stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Alteration {
+    pub wish: Wish,
+    /// Each part that is not empty replaces the job's.
+    pub needs: Needs,
+    pub is_exclusive: Option<bool>,
+    pub name: Option<String>,
+    pub queue: Option<String>,
+    pub project: Option<String>,
+    pub priority: Option<i32>,
+    pub begin: Option<Timestamp>,
+    pub warning: Option<Warning>,
+    pub array_limit: Option<u32>,
+}
+
+impl Alteration {
+    pub fn apply(&self, spec: &mut JobSpec) {
+        let (wish, old) = (self.wish, spec.resources);
+        let names_memory = wish.memory.or(wish.memory_per_slot).is_some();
+        spec.resources = Resources {
+            ranks: wish.ranks.unwrap_or(old.ranks.max(wish.hosts.unwrap_or(0))),
+            hosts: wish.hosts.or(old.hosts),
+            cpus: wish.cpus.unwrap_or(old.cpus),
+            memory: if names_memory { wish.memory.unwrap_or(0) } else { old.memory },
+            memory_per_slot: if names_memory {
+                wish.memory_per_slot.unwrap_or(0)
+            } else {
+                old.memory_per_slot
+            },
+            gpus: wish.gpus.unwrap_or(old.gpus),
+            time: wish.time.or(old.time),
+            is_exclusive: self.is_exclusive.unwrap_or(old.is_exclusive),
+            is_simulated: old.is_simulated,
+        };
+        let (new, old) = (self.needs.clone(), *spec.needs.take().unwrap_or_default());
+        let needs = Needs {
+            features: if new.features.is_empty() { old.features } else { new.features },
+            hosts: new.hosts.or(old.hosts),
+            not_hosts: new.not_hosts.or(old.not_hosts),
+            consumables: if new.consumables.is_empty() { old.consumables } else { new.consumables },
+        };
+        spec.needs = (needs != Needs::default()).then(|| needs.into());
+        self.name.iter().for_each(|name| spec.name.clone_from(name));
+        self.queue.iter().for_each(|queue| spec.queue.clone_from(queue));
+        spec.project = self.project.clone().or(spec.project.take());
+        spec.priority = self.priority.unwrap_or(spec.priority);
+        (spec.begin, spec.warning) = (self.begin.or(spec.begin), self.warning.or(spec.warning));
+        spec.array.iter_mut().for_each(|array| array.limit = self.array_limit.or(array.limit));
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,6 +182,7 @@ pub enum Reply {
     /// The targets that could not be acted on. The others were.
     Done(Vec<(Target, Refusal)>),
     Allocation(Allocation),
+    Placement(Placement),
     Page(Page),
     Hosts(Vec<HostView>),
     Configuration(Configuration),
@@ -150,13 +233,57 @@ pub enum Obstacle {
     Held,
     /// Held by a restore.
     Restored,
-    Dependency(JobId),
+    Dependency(Dependency),
+    Begin(Timestamp),
     ArrayLimit(u32),
-    /// It is first in line.
-    Resources,
+    Quota(Excess),
+    Resources {
+        lack: Lack,
+        /// The job that is first in line, if that is another.
+        behind: Option<JobId>,
+        /// The latest that it should start, where time limits tell.
+        start: Option<Timestamp>,
+    },
     Behind(JobId),
+    /// The hosts or the rules have changed since it was accepted.
+    Impossible(Shortfall),
     /// Only hosts that are not up could take it.
     HostsDown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lack {
+    Slots,
+    Memory,
+    Gpus,
+    Consumable(String),
+    /// It would fit, but would delay this job.
+    Reserved(JobId),
+}
+
+/// The arithmetic of a limit on a user or a project.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excess {
+    pub holder: Holder,
+    pub measure: Measure,
+    pub limit: u64,
+    pub held: u64,
+    pub wanted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Holder {
+    User(String),
+    Project(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Measure {
+    Jobs,
+    Running,
+    Slots,
+    Memory,
+    Gpus,
 }
 
 /// What a new host needs to join.
@@ -190,7 +317,19 @@ pub enum Refusal {
     },
     UnknownJob(JobId),
     UnknownTask(TaskId),
-    UnknownQueue(String),
+    /// With those that there are.
+    UnknownQueue(String, Vec<String>),
+    QueueIsClosed(String),
+    TooLong {
+        queue: String,
+        most: Duration,
+    },
+    UnknownConsumable(String),
+    OverQuota(Excess),
+    StepTooBig(JobId, Shortfall),
+    /// Some tasks are running with the resources that were to be changed.
+    PartlyRunning,
+    MayNotRerun,
     NameTaken(HostName),
     UnknownHost(HostName),
     HostIsBusy {
@@ -217,11 +356,44 @@ pub enum Refusal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shortfall {
     NoHosts,
-    Cpus { wanted: u32, largest: u32 },
-    Memory { wanted: u64, largest: u64 },
-    Gpus { wanted: u32, largest: u32 },
-    Hosts { wanted: u32, slots_each: u64, suitable: u32 },
-    Slots { ranks: u32, cpus: u32, room_for: u64 },
+    /// None is in the queue, on the list and has the features.
+    NoSuchHosts {
+        queue: String,
+        needs: Option<Box<Needs>>,
+    },
+    Consumable {
+        name: String,
+        wanted: u64,
+        largest: u64,
+        is_pooled: bool,
+    },
+    MemoryPerSlot {
+        slots: u64,
+        each: u64,
+        largest: u64,
+    },
+    Cpus {
+        wanted: u32,
+        largest: u32,
+    },
+    Memory {
+        wanted: u64,
+        largest: u64,
+    },
+    Gpus {
+        wanted: u32,
+        largest: u32,
+    },
+    Hosts {
+        wanted: u32,
+        slots_each: u64,
+        suitable: u32,
+    },
+    Slots {
+        ranks: u32,
+        cpus: u32,
+        room_for: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -238,6 +410,8 @@ pub enum Invalid {
     Program,
     /// A simulated job has no time, or is not a batch job.
     Simulation,
+    /// The job is no array, or has a task that this one has not.
+    TaskByTask(JobId),
     /// The warning signal would not come after the start.
     Warning,
 }
@@ -250,6 +424,8 @@ pub enum Limit {
     ArgumentBytes,
     ArrayTasks,
     Dependencies,
+    TasksOneByOne,
+    Needs,
     Ranks,
     QueuedJobs,
     QueuedBytes,

@@ -1,17 +1,20 @@
 //! An agent's settings. Every key is optional, and the command line overrides the file.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fairing_actors::job::{MAX_SLOTS, Policy};
+use fairing_actors::schedule::{HostRules, Limits, QueueRules, Rules};
 use fairing_actors::settings::{Settings, Timeouts};
 use fairing_actors::share::ShareSettings;
+use fairing_messages::host::Load;
 use fairing_messages::settings::{HostSettings, Version};
 use fairing_messages::share::Amounts;
-use fairing_messages::{HostName, codec};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use fairing_messages::{HostList, HostName, Size, codec};
+use serde::{Deserialize, Serialize};
 
 use crate::identity::digest;
 
@@ -32,8 +35,7 @@ pub struct Config {
 
     pub name: Option<HostName>,
     pub slots: Option<u32>,
-    #[serde(deserialize_with = "optional_size", serialize_with = "in_bytes")]
-    pub memory: Option<u64>,
+    pub memory: Option<Size>,
     pub gpus: u32,
     pub listen: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
@@ -60,12 +62,30 @@ pub struct Config {
     pub keep_history: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub certificate_lifetime: Duration,
+    pub backfill: bool,
+    pub default_queue: String,
+    pub default_memory: Option<Size>,
     pub shares: ShareSettings,
+    pub queues: BTreeMap<String, QueueRules>,
+    pub hosts: BTreeMap<HostList, HostRules>,
+    pub consumables: BTreeMap<String, u64>,
+    pub load_thresholds: Load,
+    pub limits: Limits,
 }
 
 impl Default for Config {
     fn default() -> Self {
         let (timeouts, hosts) = (Timeouts::default(), HostSettings::default());
+        let Rules {
+            backfill,
+            default_queue,
+            default_memory,
+            queues,
+            hosts: host_rules,
+            consumables,
+            load_thresholds,
+            limits,
+        } = Rules::default();
         Self {
             file: None,
             fixed: Vec::new(),
@@ -90,6 +110,14 @@ impl Default for Config {
             keep_history: None,
             certificate_lifetime: 366 * DAY,
             shares: ShareSettings::default(),
+            backfill,
+            default_queue,
+            default_memory,
+            queues,
+            hosts: host_rules,
+            consumables,
+            load_thresholds,
+            limits,
         }
     }
 }
@@ -144,6 +172,39 @@ impl Config {
             [compensation_factor, cpu, mem, io, gpu].iter().all(|number| (0.0..=1e9).contains(number)),
             "in [shares], compensation_factor and the weights must be between 0 and 1e9"
         );
+        self.check_rules()
+    }
+
+    fn check_rules(&self) -> Result<()> {
+        let (rules, default) = (self.rules(), &self.default_queue);
+        ensure!(
+            rules.queue_names().any(|name| name == default),
+            "default_queue is {default:?}, and there is no such queue"
+        );
+        for (name, QueueRules { default_time, max_time, .. }) in &self.queues {
+            let is_usable = |time: &Duration| (SECOND..=36_600 * DAY).contains(time);
+            ensure!(
+                default_time.iter().chain(max_time).all(is_usable),
+                "in queue {name:?}, a time must be between a second and a century"
+            );
+            ensure!(
+                max_time.is_none() || default_time <= max_time,
+                "in queue {name:?}, default_time is above max_time"
+            );
+        }
+        let on_hosts = || self.hosts.values().flat_map(|host| host.consumables.keys());
+        if let Some(name) = on_hosts().find(|name| self.consumables.contains_key(*name)) {
+            bail!("the consumable {name:?} belongs both to hosts and to the cluster");
+        }
+        let features = self.hosts.values().flat_map(|host| &host.features);
+        for name in features.chain(on_hosts()).chain(self.consumables.keys()).chain(self.queues.keys()) {
+            let is_plain =
+                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.@:".contains(c));
+            ensure!(
+                is_plain,
+                "{name:?} cannot name a queue, feature or consumable: use letters, digits and _-.@:"
+            );
+        }
         Ok(())
     }
 
@@ -179,7 +240,22 @@ impl Config {
             admins: self.admins.clone(),
             admin_hosts: home_of_root.map(|home| self.admin_hosts.iter().chain([home]).cloned().collect()),
         };
-        Settings { policy, timeouts, hosts: hosts.into() }
+        Settings { policy, timeouts, rules: self.rules().into(), shares: self.shares, hosts: hosts.into() }
+    }
+
+    fn rules(&self) -> Rules {
+        let Self {
+            backfill,
+            default_queue,
+            default_memory,
+            queues,
+            hosts,
+            consumables,
+            load_thresholds,
+            limits,
+            ..
+        } = self.clone();
+        Rules { backfill, default_queue, default_memory, queues, hosts, consumables, load_thresholds, limits }
     }
 }
 
@@ -194,47 +270,4 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     let text = read().with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(text.len() as u64 <= limit, "{} is larger than {limit} bytes", path.display());
     Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-/// Reads a size such as `4G`. As in other schedulers, every unit is a power of 1,024.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
-    let power = match unit
-        .strip_suffix("ib")
-        .or(unit.strip_suffix('b'))
-        .filter(|rest| !rest.is_empty())
-        .unwrap_or(unit)
-    {
-        "b" => Some(0),
-        "" if number == "0" => Some(0),
-        prefix => ["k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|at| at as i32 + 1),
-    };
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power));
-    let bytes = bytes.filter(|bytes| (0.0..=(1u64 << 60) as f64).contains(bytes));
-    bytes.map(|bytes| bytes.ceil() as u64).ok_or_else(|| format!("{text:?} is not a size such as 512M or 4G"))
-}
-
-fn optional_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    parse_size(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
-}
-
-fn in_bytes<S: Serializer>(size: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
-    size.map(|bytes| format!("{bytes}B")).serialize(serializer)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse_size;
-
-    #[test]
-    fn sizes_are_binary_and_need_a_unit() {
-        for text in ["2G", "2g", "2.0gb", "2 GiB", "2048MB", "2097152K", "2147483648B"] {
-            assert_eq!(parse_size(text), Ok(2 << 30), "{text}");
-        }
-        for text in ["", "4", "G", "-1G", "4X", "nanG", "1e99T"] {
-            assert!(parse_size(text).is_err(), "{text}");
-        }
-    }
 }

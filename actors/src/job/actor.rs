@@ -1,19 +1,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
-use fairing_messages::HostName;
 use fairing_messages::request::{JobRequest, Page, Refusal, Reply};
+use fairing_messages::{HostName, Timestamp};
 use metrics::{counter, gauge};
 use tracing::debug;
 
 use super::{Batch, Caller, Effect, Queue, Ticket};
 use crate::endpoint::{LinkEvent, Mail};
 use crate::host::{Directory, HostEvents, HostMessage};
-use crate::share::ShareSettings;
+use crate::settings::Settings;
 use crate::store::{Store, timestamp};
 use crate::supervise::{Alarm, Timed, Vital};
+
+const LOOK_AT_CLOCK_EVERY: Duration = Duration::from_secs(60);
 
 pub enum JobsMessage {
     Request(Ticket, Caller, JobRequest),
@@ -21,7 +23,7 @@ pub enum JobsMessage {
     Link(LinkEvent),
     /// A page from the store, on its way to the client.
     Explain(Ticket, Page),
-    ShareSettings(ShareSettings),
+    Settings(Arc<Settings>),
 }
 
 /// Sent to itself, so that it comes after everything already in the mailbox.
@@ -67,7 +69,12 @@ impl Jobs {
     fn flush(&mut self, ctx: &mut Context<Self>) {
         let Batch { changes, effects } = self.queue.take_batch(timestamp());
         gauge!("fairing_jobs_live").set(self.queue.live_jobs() as f64);
-        self.wake_by(self.queue.deadline(), ctx);
+        // The wall clock may be set meanwhile, so it is looked at again now and then.
+        let wait = |at: Timestamp| {
+            Duration::from_millis(at.0.saturating_sub(timestamp().0)).min(LOOK_AT_CLOCK_EVERY)
+        };
+        let next_batch = self.queue.next_batch().map(|at| Instant::now() + wait(at));
+        self.wake_by(self.queue.deadline().into_iter().chain(next_batch).min(), ctx);
         self.flushing = !changes.is_empty();
         if changes.is_empty() {
             return self.perform(effects);
@@ -118,9 +125,9 @@ impl Handler<JobsMessage> for Jobs {
             }
             JobsMessage::HangUp(ticket) => self.queue.on_hang_up(&ticket, timestamp()),
             JobsMessage::Link(event) => self.queue.on_link(event, Instant::now()),
-            JobsMessage::ShareSettings(settings) => self.queue.configure_shares(settings, timestamp()),
+            JobsMessage::Settings(settings) => self.queue.configure(&settings, timestamp()),
             JobsMessage::Explain(ticket, mut page) => {
-                self.queue.explain(&mut page);
+                self.queue.explain(&mut page, timestamp());
                 return self.mail.do_send(ticket.answer(Ok(Reply::Page(page))));
             }
         }

@@ -1,10 +1,9 @@
 //! What a submission must look like, whatever state the cluster is in.
 
-use fairing_messages::job::{Program, Resources};
+use fairing_messages::job::{JobSpec, Program, Resources};
 use fairing_messages::request::{Invalid, Limit, Refusal, Submission};
 use fairing_messages::step::MAX_RANKS;
 
-pub const DEFAULT_QUEUE: &str = "default";
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
 pub const MAX_SLOTS: u32 = 1 << 20;
 pub(super) const MAX_NAME_BYTES: usize = 1024;
@@ -12,6 +11,7 @@ const MAX_PATH_BYTES: usize = 4096;
 /// Arguments and environment together. Linux itself takes no more.
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 const MAX_ARRAY_TASKS: usize = 100_000_000;
+const MAX_NEEDS: usize = 256;
 const MAX_DEPENDENCIES: usize = 100_000;
 
 pub(super) fn at_most(what: Limit, size: usize, limit: usize) -> Result<(), Refusal> {
@@ -30,28 +30,29 @@ pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
     at_most(Limit::Ranks, ranks as usize, MAX_RANKS as usize)
 }
 
-/// Checks the submission, and puts it in its normal form.
-pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
-    let spec = &mut submission.spec;
-    if spec.queue.is_empty() {
-        spec.queue = DEFAULT_QUEUE.into();
-    }
-    for name in [&spec.name, &spec.queue].into_iter().chain(&spec.project) {
+/// Of a job whose site's defaults have been filled in.
+pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
+    let needs = spec.needs.iter().flat_map(|needs| needs.features.iter().chain(needs.consumables.keys()));
+    at_most(Limit::Needs, needs.clone().count(), MAX_NEEDS)?;
+    for name in [&spec.name, &spec.queue].into_iter().chain(&spec.project).chain(needs) {
         at_most(Limit::NameBytes, name.len(), MAX_NAME_BYTES)?;
         require(!name.is_empty() && !name.contains(char::is_control), Invalid::Name)?;
     }
-    if spec.queue != DEFAULT_QUEUE {
-        return Err(Refusal::UnknownQueue(spec.queue.clone()));
-    }
     check_resources(&spec.resources)?;
     let Resources { time, is_simulated, .. } = spec.resources;
-    require(!is_simulated || time.is_some() && submission.program.is_some(), Invalid::Simulation)?;
-    require(spec.warning.is_none_or(|warning| Some(warning.before) < time), Invalid::Warning)?;
+    require(!is_simulated || time.is_some() && spec.files.is_some(), Invalid::Simulation)?;
+    require(spec.array.as_ref().is_none_or(|array| array.limit != Some(0)), Invalid::Zero)?;
+    require(spec.warning.is_none_or(|warning| Some(warning.before) < time), Invalid::Warning)
+}
+
+/// Checks what cannot be changed later, and puts it in its normal form.
+pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
+    let spec = &mut submission.spec;
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
     if let Some(array) = &spec.array {
-        require(!array.indexes.is_empty() && array.limit != Some(0), Invalid::Zero)?;
+        require(!array.indexes.is_empty(), Invalid::Zero)?;
         at_most(Limit::ArrayTasks, array.indexes.len() as usize, MAX_ARRAY_TASKS)?;
     }
     let (Some(program), Some(files)) = (&submission.program, &spec.files) else {

@@ -1,221 +1,186 @@
-//! What each host has free.
+//! What the cluster has, and who is using it.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use fairing_messages::host::Capacity;
-use fairing_messages::job::{Resources, Seat, Usage};
-use fairing_messages::request::Shortfall;
-use fairing_messages::{HostName, JobId, KeeperId};
+use fairing_messages::job::Seat;
+use fairing_messages::{AttemptId, HostName, JobId, Timestamp};
+use foldhash::HashMap;
 
-use super::fit::{ranks_that_fit, shortfall, spread};
+use super::amount::Amount;
+use super::classes::{Class, Traits};
+use super::reservation::Reservation;
+use super::stock::{Stock, Term};
+use super::{Rules, Want};
 use crate::host::HostStatus;
 
 #[derive(Default)]
-struct Host {
-    capacity: Capacity,
-    /// Present while the host takes work.
-    keeper: Option<KeeperId>,
-    barred: BTreeSet<JobId>,
-    used_slots: u32,
-    used_memory: u64,
-    used_gpus: BTreeSet<u32>,
+pub(super) struct Host {
+    pub status: HostStatus,
+    pub class: usize,
+    pub stock: Stock,
+    pub used_gpus: BTreeSet<u32>,
 }
 
 impl Host {
-    /// A host may come back smaller than the jobs that it is running.
-    fn free(&self) -> Capacity {
-        Capacity {
-            slots: self.capacity.slots.saturating_sub(self.used_slots),
-            memory: self.capacity.memory.saturating_sub(self.used_memory),
-            gpus: self.capacity.gpus - self.used_gpus.range(..self.capacity.gpus).count() as u32,
-            ..self.capacity
-        }
+    fn free_slots(&self) -> Reverse<u64> {
+        Reverse(self.stock.total.slots.saturating_sub(self.stock.used.slots))
     }
+}
+
+/// Names a [`Stock`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Host(HostName),
+    Pool(String),
 }
 
 #[derive(Default)]
 pub struct Cluster {
-    hosts: HashMap<HostName, Host>,
-    /// The hosts that take work, the emptiest first.
-    by_free_slots: BTreeSet<(Reverse<u32>, HostName)>,
-    /// How many hosts there are of each kind, and how many of them take work.
-    kinds: HashMap<Capacity, (u32, u32)>,
+    pub(super) rules: Arc<Rules>,
+    pub(super) hosts: HashMap<HostName, Host>,
+    pub(super) classes: Vec<Class>,
+    pub(super) traits: BTreeMap<Traits, usize>,
+    /// The consumables that belong to no host.
+    pub(super) pools: BTreeMap<String, Stock>,
+    pub(super) reservations: BTreeMap<JobId, Reservation>,
+    /// The classes for which a job has been found waiting in this pass.
+    pub(super) contested: BTreeSet<usize>,
+    pub(super) hosts_examined: Cell<u64>,
 }
 
 impl Cluster {
-    pub fn set_host(&mut self, name: &HostName, HostStatus { capacity, keeper, barred, .. }: HostStatus) {
-        if let Some(old) = self.hosts.get(name)
-            && let Some((all, up)) = self.kinds.get_mut(&old.capacity)
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    pub fn configure(&mut self, rules: Arc<Rules>) {
+        if rules == self.rules {
+            return;
+        }
+        self.reservations.keys().copied().collect::<Vec<_>>().into_iter().for_each(|job| self.unreserve(job));
+        self.pools.values_mut().for_each(|pool| pool.total = Amount::default());
+        for (name, &units) in &rules.consumables {
+            self.pools.entry(name.clone()).or_default().total = Amount::units(units);
+        }
+        self.rules = rules;
+        for (name, status) in
+            self.hosts.iter().map(|(name, host)| (name.clone(), host.status.clone())).collect::<Vec<_>>()
         {
-            (*all, *up) = (*all - 1, *up - u32::from(old.keeper.is_some()));
+            self.set_host(&name, status);
         }
-        if capacity.slots > 0 {
-            let (all, up) = self.kinds.entry(capacity.clone()).or_default();
-            (*all, *up) = (*all + 1, *up + u32::from(keeper.is_some()));
+    }
+
+    pub fn set_host(&mut self, name: &HostName, status: HostStatus) {
+        if let Some(hold) = self.hosts.get(name).and_then(|host| host.stock.hold.as_ref()) {
+            self.replan_soon(hold.job);
         }
-        self.update(name, |host| (host.capacity, host.keeper, host.barred) = (capacity, keeper, barred));
-    }
-
-    /// Why the request could never be met.
-    pub fn shortfall(&self, wanted: &Resources, uid: u32) -> Option<Shortfall> {
-        shortfall(self.kinds.iter().map(|(kind, &(all, _))| (kind, all)), wanted, uid)
-    }
-
-    /// Whether the hosts that are up could meet the request once they are idle.
-    pub fn could_meet(&self, wanted: &Resources, uid: u32) -> bool {
-        shortfall(self.kinds.iter().map(|(kind, &(_, up))| (kind, up)), wanted, uid).is_none()
-    }
-
-    /// Finds room for the request now.
-    pub fn place(&self, job: JobId, wanted: &Resources, uid: u32) -> Option<Vec<Seat>> {
-        let room = |name: &HostName| match &self.hosts[name] {
-            host if host.barred.contains(&job) => 0,
-            host => ranks_that_fit(&host.free(), wanted, uid),
+        self.index(name, false);
+        let (capacity, rules) = (&status.capacity, self.rules.of_host(name));
+        let traits = Traits {
+            gpus: capacity.gpus,
+            features: rules.features,
+            consumables: rules.consumables.clone(),
+            queues: self.rules.queues_of(name),
+            only_user: capacity.only_user,
+            is_simulated: capacity.is_simulated,
         };
-        let fit = |(_, name): &'_ (Reverse<u32>, HostName)| (name.clone(), room(name));
-        let mut seats =
-            self.snuggest(wanted, room).map_or_else(Vec::new, |name| vec![(name.clone(), wanted.ranks)]);
-        if seats.is_empty() {
-            let roomy = self.by_free_slots.iter().take_while(|(Reverse(free), _)| *free >= wanted.cpus);
-            let mut left = wanted.ranks;
-            let mut shares = wanted.hosts.map(|hosts| spread(wanted.ranks, hosts).peekable());
-            for (name, room) in roomy.map(fit) {
-                let ranks = match &mut shares {
-                    Some(shares) => shares.next_if(|&share| share <= room).unwrap_or(0),
-                    None => room.min(left),
-                };
-                seats.extend((ranks > 0).then_some((name, ranks)));
-                left -= ranks;
-                if left == 0 {
-                    break;
-                }
-            }
-            if left > 0 {
-                return None;
-            }
-        }
-        seats.sort_by(|(a, a_ranks), (b, b_ranks)| {
-            (b_ranks, a.natural_order()).cmp(&(a_ranks, b.natural_order()))
-        });
-        seats.into_iter().map(|(name, ranks)| self.seat(name, ranks, wanted)).collect()
-    }
-
-    /// The fullest host that takes the whole request, so that empty hosts stay empty for wide jobs.
-    fn snuggest(&self, wanted: &Resources, room: impl Fn(&HostName) -> u32) -> Option<&HostName> {
-        let slots = wanted.ranks.checked_mul(wanted.cpus).filter(|_| wanted.hosts.unwrap_or(1) == 1)?;
-        let fits = |name: &&HostName| room(name) >= wanted.ranks;
-        let mut below = (Reverse(slots - 1), HostName::least());
-        // Level by level, so that among equally full hosts the first name wins.
-        while let Some((level, _)) = self.by_free_slots.range(..&below).next_back() {
-            let start = (*level, HostName::least());
-            if let Some(name) = self.by_free_slots.range(&start..&below).map(|(_, name)| name).find(fits) {
-                return Some(name);
-            }
-            below = start;
-        }
-        None
-    }
-
-    fn seat(&self, name: HostName, ranks: u32, wanted: &Resources) -> Option<Seat> {
-        let host = &self.hosts[&name];
-        let gpus =
-            (0..host.capacity.gpus).filter(|gpu| !host.used_gpus.contains(gpu)).take(wanted.gpus as usize);
-        Some(Seat { keeper: host.keeper?, ranks, gpus: gpus.collect(), host: name, usage: Usage::default() })
-    }
-
-    pub fn claim(&mut self, seat: &Seat, wanted: &Resources) {
-        self.update(&seat.host, |host| {
-            host.used_slots += seat.ranks * wanted.cpus;
-            host.used_memory += wanted.memory;
-            host.used_gpus.extend(&seat.gpus);
-        });
-    }
-
-    pub fn release(&mut self, seat: &Seat, wanted: &Resources) {
-        self.update(&seat.host, |host| {
-            host.used_slots -= seat.ranks * wanted.cpus;
-            host.used_memory -= wanted.memory;
-            host.used_gpus.retain(|gpu| !seat.gpus.contains(gpu));
-        });
-    }
-
-    fn update(&mut self, name: &HostName, change: impl FnOnce(&mut Host)) {
         let host = self.hosts.entry(name.clone()).or_default();
-        self.by_free_slots.remove(&(Reverse(host.free().slots), name.clone()));
-        change(host);
-        if host.keeper.is_some() {
-            self.by_free_slots.insert((Reverse(host.free().slots), name.clone()));
+        host.class = *self.traits.entry(traits).or_insert(self.classes.len());
+        self.classes.resize_with(self.traits.len(), Class::default);
+        let (slots, gpus) = (capacity.slots.into(), capacity.gpus.into());
+        host.stock.total = Amount { slots, memory: capacity.memory, gpus, consumables: rules.consumables };
+        host.status = status;
+        self.index(name, true);
+    }
+
+    /// Enters the host in its class, or takes it out.
+    fn index(&mut self, name: &HostName, is_member: bool) {
+        let Some(host) = self.hosts.get(name) else { return };
+        let class = &mut self.classes[host.class];
+        for (&attempt, tenant) in &host.stock.tenants {
+            class.note_tenant(attempt, name.clone(), tenant.term, is_member);
+        }
+        if !is_member {
+            class.hosts.remove(name);
+            class.by_free_slots.remove(&(host.free_slots(), name.clone()));
+        } else if host.stock.total.slots > 0 {
+            class.hosts.insert(name.clone());
+            class.by_free_slots.extend(host.status.keeper.map(|_| (host.free_slots(), name.clone())));
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn cluster(slots: &[u32]) -> Cluster {
-        let mut cluster = Cluster::default();
-        for (number, &slots) in (1..).zip(slots) {
-            let capacity = Capacity { slots, memory: 8, gpus: 2, ..Capacity::default() };
-            cluster.set_host(
-                &format!("n{number}").parse().unwrap(),
-                HostStatus { capacity, keeper: Some(KeeperId(0, 0)), ..HostStatus::default() },
-            );
-        }
-        cluster
-    }
-
-    fn placed(cluster: &Cluster, ranks: u32, hosts: Option<u32>) -> String {
-        let seats = cluster.place(JobId(1), &Resources { ranks, hosts, ..Resources::default() }, 0).unwrap();
-        seats.iter().map(|seat| format!("{}:{} ", seat.host, seat.ranks)).collect()
-    }
-
-    #[test]
-    fn ranks_are_packed_or_spread_as_asked() {
-        let cluster = cluster(&[4, 2, 2, 4]);
-        assert_eq!(placed(&cluster, 1, None), "n2:1 ");
-        assert_eq!(placed(&cluster, 3, None), "n1:3 ");
-        assert_eq!(placed(&cluster, 9, None), "n1:4 n4:4 n2:1 ");
-        assert_eq!(placed(&cluster, 7, Some(3)), "n1:3 n2:2 n4:2 ");
-    }
-
-    fn requests() -> impl Strategy<Value = Resources> {
-        (1u32..12, prop::option::of(1u32..5), 1u32..4, 0u64..10, 0u32..3).prop_map(
-            |(ranks, hosts, cpus, memory, gpus)| Resources {
-                ranks,
-                hosts: hosts.map(|hosts| hosts.min(ranks)),
-                cpus,
-                memory,
-                gpus,
-                ..Resources::default()
-            },
-        )
-    }
-
-    proptest! {
-        #[test]
-        fn an_idle_cluster_takes_exactly_what_is_not_refused(slots in prop::collection::vec(0u32..8, 0..6), wanted in requests()) {
-            let cluster = cluster(&slots);
-            prop_assert_eq!(cluster.place(JobId(1), &wanted, 0).is_some(), cluster.shortfall(&wanted, 0).is_none());
-        }
-
-        #[test]
-        fn nothing_is_overbooked(slots in prop::collection::vec(0u32..8, 0..6), all in prop::collection::vec(requests(), 0..20)) {
-            let mut cluster = cluster(&slots);
-            let mut gpus = BTreeSet::new();
-            for wanted in all {
-                let Some(seats) = cluster.place(JobId(1), &wanted, 0) else { continue };
-                prop_assert_eq!(seats.iter().map(|seat| seat.ranks).sum::<u32>(), wanted.ranks);
-                for seat in seats {
-                    prop_assert_eq!(seat.gpus.len() as u32, wanted.gpus);
-                    prop_assert!(seat.gpus.iter().all(|&gpu| gpus.insert((seat.host.clone(), gpu))));
-                    cluster.claim(&seat, &wanted);
-                }
+    /// Gives the attempt its seats, and its part of the cluster's consumables.
+    pub fn claim(&mut self, attempt: AttemptId, want: &Want<'_>, seats: &[Seat], started: Timestamp) {
+        self.unreserve(want.job);
+        let term = Term { started, ends: want.resources.time.map(|limit| started.after(limit)) };
+        for seat in seats {
+            if !self.hosts.contains_key(&seat.host) {
+                self.set_host(&seat.host, HostStatus::default());
             }
-            prop_assert!(cluster.hosts.values().all(|host| host.used_slots <= host.capacity.slots && host.used_memory <= 8));
+            self.change_host(&seat.host, |host, class| {
+                host.stock.admit(attempt, want.amount(seat.slots, seat.memory), term);
+                host.used_gpus.extend(&seat.gpus);
+                class.note_tenant(attempt, seat.host.clone(), term, true);
+            });
+            self.note_backfill(&Place::Host(seat.host.clone()), attempt, term);
         }
+        for (name, units) in want.pooled() {
+            self.pools.entry(name.clone()).or_default().admit(attempt, Amount::units(units), term);
+            self.note_backfill(&Place::Pool(name.clone()), attempt, term);
+        }
+    }
+
+    pub fn release_seat(&mut self, attempt: AttemptId, seat: &Seat) {
+        self.note_departure(&Place::Host(seat.host.clone()), attempt);
+        self.change_host(&seat.host, |host, class| {
+            seat.gpus.iter().for_each(|gpu| _ = host.used_gpus.remove(gpu));
+            if let Some(tenant) = host.stock.evict(attempt) {
+                class.note_tenant(attempt, seat.host.clone(), tenant.term, false);
+            }
+        });
+    }
+
+    /// Once the attempt has left all its hosts.
+    pub fn release_pools<'a>(&mut self, attempt: AttemptId, names: impl Iterator<Item = &'a String>) {
+        for name in names {
+            self.note_departure(&Place::Pool(name.clone()), attempt);
+            self.pools.get_mut(name).map(|pool| pool.evict(attempt));
+        }
+    }
+
+    fn change_host(&mut self, name: &HostName, change: impl FnOnce(&mut Host, &mut Class)) {
+        let Some(host) = self.hosts.get_mut(name) else { return };
+        let class = &mut self.classes[host.class];
+        let takes_work = class.by_free_slots.remove(&(host.free_slots(), name.clone()));
+        change(host, class);
+        class.by_free_slots.extend(takes_work.then(|| (host.free_slots(), name.clone())));
+    }
+
+    pub(super) fn stock_mut(&mut self, place: &Place) -> Option<&mut Stock> {
+        match place {
+            Place::Host(name) => self.hosts.get_mut(name).map(|host| &mut host.stock),
+            Place::Pool(name) => self.pools.get_mut(name),
+        }
+    }
+
+    pub fn has_free_slots(&self) -> bool {
+        self.classes.iter().any(|class| class.roomy(1).next().is_some())
+    }
+
+    pub fn knows(&self, host: &HostName) -> bool {
+        self.hosts.contains_key(host)
+    }
+
+    /// Whether some host runs this user's jobs alone, so that what fits for others may not for them.
+    pub fn singles_out(&self, uid: u32) -> bool {
+        self.traits.keys().any(|traits| traits.only_user == Some(uid))
+    }
+
+    /// A measure of the work done so far.
+    pub fn hosts_examined(&self) -> u64 {
+        self.hosts_examined.get()
     }
 }

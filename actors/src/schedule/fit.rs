@@ -1,133 +1,115 @@
 //! The arithmetic of fitting ranks onto hosts.
 
+use std::cmp::Reverse;
+
 use fairing_messages::HostName;
-use fairing_messages::host::Capacity;
 use fairing_messages::job::Resources;
-use fairing_messages::request::{Allocation, Shortfall};
+use fairing_messages::request::Shortfall;
 
-/// The ranks of each of `hosts` hosts, with the odd ones on the first.
-pub(super) fn spread(ranks: u32, hosts: u32) -> impl Iterator<Item = u32> {
-    (0..hosts).map(move |host| ranks / hosts + u32::from(host < ranks % hosts))
+use super::amount::Amount;
+
+/// How many ranks fit in `room`, consumables aside.
+pub(super) fn ranks_that_fit(room: &Amount, wanted: &Resources) -> u32 {
+    let Some(memory) = room.memory.checked_sub(wanted.memory).filter(|_| room.gpus >= wanted.gpus.into())
+    else {
+        return 0;
+    };
+    let slots = room.slots.min(memory.checked_div(wanted.memory_per_slot).unwrap_or(u64::MAX));
+    (slots / u64::from(wanted.cpus)) as u32
 }
 
-/// How many ranks fit in `room`.
-pub(super) fn ranks_that_fit(room: &Capacity, wanted: &Resources, uid: u32) -> u32 {
-    let suitable = room.memory >= wanted.memory && room.gpus >= wanted.gpus && serves(room, wanted, uid);
-    if suitable { room.slots / wanted.cpus } else { 0 }
+/// Tells when the hosts counted so far have room for the whole request.
+pub(super) struct Tally {
+    wanted: Resources,
+    ranks: u64,
+    /// The hosts with room for an even share of the ranks, and for one more than that.
+    even: u32,
+    odd: u32,
 }
 
-fn serves(host: &Capacity, wanted: &Resources, uid: u32) -> bool {
-    host.slots > 0
-        && host.is_simulated == wanted.is_simulated
-        && host.only_user.is_none_or(|only| only == uid)
+impl Tally {
+    pub fn new(wanted: &Resources) -> Self {
+        Self { wanted: *wanted, ranks: 0, even: 0, odd: 0 }
+    }
+
+    /// One host's room has grown.
+    pub fn count(&mut self, before: u32, after: u32) {
+        let share = self.wanted.ranks / self.wanted.hosts.unwrap_or(1);
+        self.ranks += u64::from(after - before);
+        self.even += u32::from(before < share && share <= after);
+        self.odd += u32::from(before <= share && share < after);
+    }
+
+    pub fn is_enough(&self) -> bool {
+        self.shortfall().is_none()
+    }
+
+    fn shortfall(&self) -> Option<Shortfall> {
+        let Resources { ranks, cpus, .. } = self.wanted;
+        let Some(hosts) = self.wanted.hosts else {
+            return (self.ranks < ranks.into()).then_some(Shortfall::Slots {
+                ranks,
+                cpus,
+                room_for: self.ranks,
+            });
+        };
+        let kinds = [(hosts, ranks / hosts, self.even), (ranks % hosts, ranks / hosts + 1, self.odd)];
+        let (wanted, each, suitable) = kinds.into_iter().find(|&(wanted, _, suitable)| suitable < wanted)?;
+        Some(Shortfall::Hosts { wanted, slots_each: u64::from(each) * u64::from(cpus), suitable })
+    }
 }
 
-/// Why these kinds of host, in these numbers, could not take the request even when idle.
-pub(super) fn shortfall<'a>(
-    hosts: impl Iterator<Item = (&'a Capacity, u32)> + Clone,
+/// Looks at no more of the hosts than it takes to have room for the request.
+pub(super) fn enough_of<'a>(
+    rooms: impl Iterator<Item = (&'a HostName, u32)>,
     wanted: &Resources,
-    uid: u32,
+) -> Option<Vec<(&'a HostName, u32)>> {
+    let (mut tally, mut found) = (Tally::new(wanted), Vec::new());
+    for (name, room) in rooms.filter(|&(_, room)| room > 0) {
+        tally.count(0, room);
+        found.push((name, room));
+        if tally.is_enough() {
+            return Some(found);
+        }
+    }
+    None
+}
+
+/// Deals the ranks out to hosts that have enough room, the roomiest first. The odd ranks go to the first.
+pub(super) fn deal<'a>(mut rooms: Vec<(&'a HostName, u32)>, wanted: &Resources) -> Vec<(&'a HostName, u32)> {
+    rooms.sort_by_key(|&(name, room)| (Reverse(room), name.natural_order()));
+    let mut left = wanted.ranks;
+    for (position, (_, room)) in (0..).zip(&mut rooms) {
+        let share = |hosts| wanted.ranks / hosts + u32::from(position < wanted.ranks % hosts);
+        *room = wanted.hosts.map_or(*room, share).min(left);
+        left -= *room;
+    }
+    rooms.retain(|&(_, ranks)| ranks > 0);
+    rooms.sort_by_key(|&(name, ranks)| (Reverse(ranks), name.natural_order()));
+    rooms
+}
+
+/// Why these hosts could not take the request even when idle.
+pub(super) fn shortfall<'a>(
+    hosts: impl Iterator<Item = &'a Amount> + Clone,
+    wanted: &Resources,
 ) -> Option<Shortfall> {
-    let hosts = hosts.filter(|&(host, count)| count > 0 && serves(host, wanted, uid));
-    let largest = |of: fn(&Capacity) -> u64| hosts.clone().map(|(host, _)| of(host)).max().unwrap_or(0);
-    let (slots, memory, gpus) = (
-        largest(|host| host.slots.into()) as u32,
-        largest(|host| host.memory),
-        largest(|host| host.gpus.into()) as u32,
-    );
-    if slots == 0 {
-        return Some(Shortfall::NoHosts);
-    } else if slots < wanted.cpus {
-        return Some(Shortfall::Cpus { wanted: wanted.cpus, largest: slots });
+    let largest = |of: fn(&Amount) -> u64| hosts.clone().map(of).max().unwrap_or(0);
+    let (slots, memory, gpus) =
+        (largest(|host| host.slots), largest(|host| host.memory), largest(|host| host.gpus));
+    let slots_on_one =
+        u64::from(wanted.cpus) * u64::from(wanted.hosts.map_or(1, |hosts| wanted.ranks.div_ceil(hosts)));
+    if slots < wanted.cpus.into() {
+        Some(Shortfall::Cpus { wanted: wanted.cpus, largest: slots as u32 })
     } else if memory < wanted.memory {
-        return Some(Shortfall::Memory { wanted: wanted.memory, largest: memory });
-    } else if gpus < wanted.gpus {
-        return Some(Shortfall::Gpus { wanted: wanted.gpus, largest: gpus });
+        Some(Shortfall::Memory { wanted: wanted.memory, largest: memory })
+    } else if memory < wanted.memory_for(slots_on_one) {
+        Some(Shortfall::MemoryPerSlot { slots: slots_on_one, each: wanted.memory_per_slot, largest: memory })
+    } else if gpus < wanted.gpus.into() {
+        Some(Shortfall::Gpus { wanted: wanted.gpus, largest: gpus as u32 })
+    } else {
+        let mut tally = Tally::new(wanted);
+        hosts.for_each(|host| tally.count(0, ranks_that_fit(host, wanted)));
+        tally.shortfall()
     }
-    let fits = hosts.map(|(host, count)| (ranks_that_fit(host, wanted, uid), count));
-    let Some(host_count) = wanted.hosts else {
-        let room_for = fits.map(|(ranks, count)| u64::from(ranks) * u64::from(count)).sum();
-        return (room_for < wanted.ranks.into()).then_some(Shortfall::Slots {
-            ranks: wanted.ranks,
-            cpus: wanted.cpus,
-            room_for,
-        });
-    };
-    let (each, odd) = (wanted.ranks / host_count, wanted.ranks % host_count);
-    [(host_count, each), (odd, each.saturating_add(1))].into_iter().find_map(|(needed, ranks)| {
-        let suitable = fits.clone().filter(|&(fit, _)| fit >= ranks).map(|(_, count)| count).sum();
-        let slots_each = u64::from(ranks) * u64::from(wanted.cpus);
-        (suitable < needed).then_some(Shortfall::Hosts { wanted: needed, slots_each, suitable })
-    })
-}
-
-/// What a user asked for, before the defaults of a job or of a step fill the gaps.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Wish {
-    pub ranks: Option<u32>,
-    pub hosts: Option<u32>,
-    pub cpus: Option<u32>,
-    pub memory: u64,
-    pub gpus: u32,
-    pub time: Option<std::time::Duration>,
-}
-
-impl Wish {
-    pub fn for_job(self) -> Resources {
-        self.or(1, 1)
-    }
-
-    fn or(self, ranks: u32, cpus: u32) -> Resources {
-        let Self { hosts, memory, gpus, time, .. } = self;
-        Resources {
-            ranks: self.ranks.or(hosts).unwrap_or(ranks),
-            hosts,
-            cpus: self.cpus.unwrap_or(cpus),
-            memory,
-            gpus,
-            time,
-            is_simulated: false,
-        }
-    }
-}
-
-/// Places a step within its job. With no count of ranks or hosts, it fills the job.
-pub fn place_step(job: &Allocation, wish: Wish) -> Result<Vec<(HostName, u32)>, Shortfall> {
-    let cpus = wish.cpus.unwrap_or(job.resources.cpus).max(1);
-    // A job that named no memory has not been given a share that a step could exceed.
-    let memory = if job.resources.memory == 0 { u64::MAX } else { job.resources.memory };
-    let mut rooms: Vec<(&HostName, Capacity)> = (job.hosts.iter())
-        .map(|(name, ranks)| {
-            (
-                name,
-                Capacity {
-                    slots: ranks * job.resources.cpus,
-                    memory,
-                    gpus: job.resources.gpus,
-                    ..Capacity::default()
-                },
-            )
-        })
-        .collect();
-    let all: u32 = rooms.iter().map(|(_, room)| room.slots / cpus).sum();
-    let wanted @ Resources { ranks, hosts, .. } = wish.or(all.max(1), cpus);
-    if let Some(shortfall) = shortfall(rooms.iter().map(|(_, room)| (room, 1)), &wanted, 0) {
-        return Err(shortfall);
-    }
-    let counts: Vec<u32> = match hosts {
-        Some(hosts) => {
-            rooms.sort_by_key(|(_, room)| std::cmp::Reverse(room.slots));
-            spread(ranks, hosts).collect()
-        }
-        None => {
-            let mut left = ranks;
-            let take = |(_, room): &(_, Capacity)| {
-                let here = left.min(room.slots / cpus);
-                left -= here;
-                here
-            };
-            rooms.iter().map(take).collect()
-        }
-    };
-    Ok(rooms.into_iter().map(|(name, _)| name.clone()).zip(counts).filter(|&(_, ranks)| ranks > 0).collect())
 }

@@ -1,7 +1,23 @@
-//! Where jobs fit. The order in which they are tried is the job queue's: first come, first served.
+//! Where and when jobs fit. The order in which they are tried is [`crate::share`]'s.
+//!
+//! [`Cluster`] places a job on what is free now. The first job that does not fit gets a reservation, and
+//! later ones may use what it reserves only if they will have ended in time.
 
+mod amount;
+mod classes;
 mod cluster;
 mod fit;
+mod placement;
+mod quotas;
+mod reservation;
+mod rules;
+mod steps;
+mod stock;
+#[cfg(test)]
+mod tests;
 
 pub use cluster::Cluster;
-pub use fit::{Wish, place_step};
+pub use placement::Want;
+pub use quotas::Quotas;
+pub use rules::{DEFAULT_QUEUE, HostRules, Limits, QueueRules, Quota, Rules};
+pub use steps::place_step;

@@ -51,7 +51,7 @@ impl FairShare {
         tasks.sort_by_key(|(_, task)| task.started);
         for (job, task) in tasks {
             let account = shares.open(&job.owner.name, job.spec.project.as_deref()).0;
-            let holding = Holding::of(&job.spec.resources, task.seats.len());
+            let holding = Holding::of(&task.seats);
             shares.start_charging(task.attempt, account, holding, task.started.unwrap_or(now));
         }
         shares.lay_out(now);

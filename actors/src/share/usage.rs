@@ -5,7 +5,7 @@ use std::ops::{AddAssign, SubAssign};
 use std::time::Duration;
 
 use fairing_messages::Timestamp;
-use fairing_messages::job::Resources;
+use fairing_messages::job::Seat;
 use fairing_messages::share::{Amounts, History};
 use serde::{Deserialize, Serialize};
 
@@ -53,11 +53,11 @@ pub struct Holding {
 }
 
 impl Holding {
-    pub fn of(resources: &Resources, hosts: usize) -> Self {
+    pub fn of(seats: &[Seat]) -> Self {
         Self {
-            slots: u64::from(resources.ranks) * u64::from(resources.cpus),
-            memory: u128::from(resources.memory) * hosts as u128,
-            gpus: u64::from(resources.gpus) * hosts as u64,
+            slots: seats.iter().map(|seat| u64::from(seat.slots)).sum(),
+            memory: seats.iter().map(|seat| u128::from(seat.memory)).sum(),
+            gpus: seats.iter().map(|seat| seat.gpus.len() as u64).sum(),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use fairing_actors::job::check_resources;
 use fairing_messages::fence::{Algorithm, FenceOptions};
 use fairing_messages::job::{Cause, JobSpec, OutputFiles, Resources};
-use fairing_messages::request::Refusal;
+use fairing_messages::request::{Alteration, Refusal, StepWish, Target};
 use fairing_messages::step::StepFailure;
 use fairing_messages::{OsText, TaskId};
 use fairing_node::client::{Client, ClientError, Step};
@@ -17,27 +17,37 @@ use fairing_node::local::LocalCluster;
 use fairing_node::{current_program, current_task, sys};
 
 use super::{connect, steer};
-use crate::cli::{Fence, JobOptions, Run, Submit};
-use crate::{script, wording};
+use crate::cli::{Fence, Run, Submit};
+use crate::{rows, script, wording};
 
-fn spec(options: &JobOptions, command: &[OsString]) -> JobSpec {
+fn spec(asked: &Alteration, command: &[OsString]) -> JobSpec {
     let program =
         command.first().and_then(|program| Path::new(program).file_name()).unwrap_or("job".as_ref());
-    JobSpec {
-        name: options
-            .name
-            .clone()
-            .unwrap_or_else(|| wording::printable(&program.to_string_lossy()).chars().take(255).collect()),
-        queue: options.queue.clone().unwrap_or_default(),
-        project: options.project.clone(),
-        resources: options.wish().for_job(),
-        warning: options.signal,
-        ..JobSpec::default()
+    let name = wording::printable(&program.to_string_lossy()).chars().take(255).collect();
+    let mut spec = JobSpec { name, ..JobSpec::default() };
+    asked.apply(&mut spec);
+    spec
+}
+
+/// A step can only choose among what its job has.
+fn step_wish(asked: Alteration, overlap: bool) -> Result<StepWish> {
+    let Alteration { wish, needs, is_exclusive, begin, warning, .. } = asked;
+    let options = [
+        ("--feature", !needs.features.is_empty()),
+        ("--resource", !needs.consumables.is_empty()),
+        ("--exclusive", is_exclusive.is_some()),
+        ("--begin", begin.is_some()),
+        ("--signal", warning.is_some()),
+    ];
+    if let Some((option, _)) = options.into_iter().find(|&(_, is_given)| is_given) {
+        bail!("inside a job this is a step, and {option} is for whole jobs; unset FAIRING_JOB_ID to run as a new job");
     }
+    Ok(StepWish { wish, hosts: needs.hosts, not_hosts: needs.not_hosts, overlap })
 }
 
 pub fn run(options: Run) -> Result<u8> {
-    let spec = spec(&options.job, &options.program);
+    let asked = options.job.into_alteration();
+    let spec = spec(&asked, &options.program);
     let algorithm = match options.fence {
         Fence::Auto => Algorithm::Auto,
         Fence::Ring => Algorithm::Ring,
@@ -57,7 +67,7 @@ pub fn run(options: Run) -> Result<u8> {
     let (job, outcome) = match current_task().filter(|_| embedded.is_none()) {
         Some(task) => (
             task.job,
-            client.run_step(task, options.job.wish(), step).map_err(|error| blame_variable(task, error))?,
+            client.run_step(task, step_wish(asked, options.overlap)?, step).map_err(|error| blame_variable(task, error))?,
         ),
         None => client.run_job(spec, step)?,
     };
@@ -102,7 +112,7 @@ pub fn submit(options: Submit) -> Result<u8> {
     let is_program = std::env::args_os().nth_back(command.len()).is_some_and(|before| before == "--");
     let script =
         command.first().filter(|_| !is_program).map(|path| script::read(path.as_ref())).transpose()?;
-    let mut spec = spec(&job, &command);
+    let mut spec = spec(&job.into_alteration(), &command);
     spec.resources.is_simulated = simulate;
     let program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
 
@@ -121,9 +131,12 @@ pub fn submit(options: Submit) -> Result<u8> {
         false => OsText::from(folder.as_path().join(path)),
     };
     let files = Some(OutputFiles { stdout: place(output.unwrap_or(usual.into())), stderr: error.map(place) });
-    let after = after.into_iter().map(fairing_messages::JobId).collect();
+    let after = after.into_list();
 
     let mut client = connect()?;
+    // The queue forgets which tasks a job had once it has ended, so only its record can tell.
+    let tasks: Vec<Target> = after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
+    rows::fetch(&mut client, &tasks, true)?;
     let id = client.submit(JobSpec { array, after, rerun, files, ..spec }, Some(program), hold)?;
     writeln!(std::io::stdout(), "{id}")?;
     if wait { steer::wait(&mut client, &[id.into()]) } else { Ok(0) }

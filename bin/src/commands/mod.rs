@@ -14,7 +14,7 @@ pub mod store;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use fairing_messages::request::JobRequest;
+use fairing_messages::request::{Alteration, JobRequest};
 use fairing_node::client::Client;
 use fairing_node::home::Home;
 
@@ -35,6 +35,11 @@ pub fn main() -> Result<u8> {
         Command::Cancel(ids) => steer::change("cancel", JobRequest::Cancel(ids.targets)),
         Command::Hold(ids) => steer::change("hold", JobRequest::Hold(ids.targets)),
         Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),
+        Command::Alter { ids, job, array_limit } => {
+            let alteration = Alteration { array_limit, ..job.into_alteration() };
+            steer::change("alter", JobRequest::Alter(ids.targets, alteration.into()))
+        }
+        Command::Requeue(ids) => steer::change("requeue", JobRequest::Requeue(ids.targets)),
         Command::Suspend(ids) => steer::change("suspend", JobRequest::Suspend(ids.targets)),
         Command::Resume(ids) => steer::change("resume", JobRequest::Resume(ids.targets)),
         Command::Signal { signal, ids } => steer::change("signal", JobRequest::Signal(ids.targets, signal)),

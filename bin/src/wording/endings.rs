@@ -1,13 +1,13 @@
 //! Why a task, a step or a fence ended badly.
 
 use fairing_messages::fence::{FenceError, Holdup, MAX_RESULT};
-use fairing_messages::job::{Cause, Exit, LaunchError, LaunchStage, Loss, Outcome};
+use fairing_messages::job::{After, Cause, Dependency, Exit, LaunchError, LaunchStage, Loss, Outcome};
 use fairing_messages::step::{RankFault, StepFailure};
 use fairing_messages::{HostName, JobId};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
-use super::{duration, hosts, ranks, size};
+use super::{duration, hosts, ranks, size, target};
 
 /// Nothing needs saying about a success. `host` is where the task's program ran.
 pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
@@ -35,7 +35,12 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
             Loss::Removal => format!("lost: {host} was removed from the cluster"),
         },
         (Some(Cause::Shutdown), _) => "lost: the keeper on its host was shut down".into(),
-        (Some(Cause::DependencyFailed(job)), _) => format!("cancelled because job {job} did not succeed"),
+        (Some(Cause::Unmet(Dependency { on, after })), _) => match after {
+            After::Failure => format!("cancelled because job {} did not fail", target(*on)),
+            After::EachTask => format!("cancelled because the matching task of job {} did not succeed", on.job),
+            After::Success | After::Any => format!("cancelled because job {} did not succeed", target(*on)),
+        },
+        (Some(Cause::Requeued), _) => "requeued".into(),
         (Some(Cause::Step(failure)), _) => step(failure),
     })
 }

@@ -1,6 +1,7 @@
 //! Every cause as one sentence. An error names the cause, and the fix where there is one.
 
 mod endings;
+mod obstacles;
 mod refusals;
 pub mod shares;
 
@@ -11,11 +12,12 @@ use std::time::Duration;
 
 use fairing_messages::host::{Fault, HostView, Sidelined};
 use fairing_messages::request::Target;
-use fairing_messages::{HostName, IndexSet};
+use fairing_messages::{HostName, IndexSet, Timestamp};
 use fairing_node::client::Notice;
 
 pub use self::endings::{fence_error, holdup, limit_notice, outcome};
-pub use self::refusals::{error, obstacle, refusal};
+pub use self::obstacles::obstacle;
+pub use self::refusals::{error, refusal};
 
 /// Writes one line to stderr, which may be gone.
 pub fn say(message: impl Display) {
@@ -27,6 +29,7 @@ pub fn notice(notice: Notice) {
         Notice::AgentAway => "waiting for this host's agent to come back".into(),
         Notice::ManagerAway => "waiting for the manager to come back".into(),
         Notice::Queued(job) => format!("job {job} is waiting to start; `fairing why {job}` says for what"),
+        Notice::StepWaits(job) => format!("waiting for the other steps of job {job} to leave room; --overlap would not"),
         Notice::Unanswered(silent) => format!("no answer from {}", hosts(&silent)),
     });
 }
@@ -40,6 +43,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// What its state does not say of a host.
 pub fn host_note(host: &HostView) -> Option<String> {
     let sidelined = host.sidelined.as_ref().map(|why| match why {
+        Sidelined::Overloaded { name, limit } => format!("{name} is above {limit}"),
         Sidelined::Drained { by, note } if note.is_empty() => format!("drained by {by}"),
         Sidelined::Drained { by, note } => format!("drained by {by}: {note}"),
         Sidelined::Fault(Fault::Settings(error)) => {
@@ -89,6 +93,12 @@ pub fn duration(duration: Duration) -> String {
         ..=600 => format!("{} s", duration.as_millis() as f64 / 1000.0),
         seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
     }
+}
+
+/// In this host's local time.
+pub fn moment(at: Timestamp) -> String {
+    let at = jiff::Timestamp::from_millisecond(at.0 as i64).unwrap_or(jiff::Timestamp::MAX);
+    at.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }
 
 pub fn size(bytes: u64) -> String {

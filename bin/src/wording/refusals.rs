@@ -2,18 +2,16 @@
 
 use std::io::ErrorKind;
 
-use fairing_messages::job::Resources;
-use fairing_messages::request::{Invalid, Limit, Obstacle, Refusal, Shortfall};
+use fairing_messages::job::Needs;
+use fairing_messages::request::{Invalid, Limit, Refusal, Shortfall};
 use fairing_node::client::{ClientError, FenceFailure};
 
-use super::{count, fence_error, size};
+use super::obstacles::excess;
+use super::{count, duration, fence_error, size};
 
 pub fn error(error: &anyhow::Error) -> String {
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(ClientError::Refused(why)), _) => refusal(why),
-        (Some(too_big @ ClientError::StepTooBig(_, lack)), _) => {
-            format!("{too_big}: {}", shortfall_in_job(lack))
-        }
         (Some(ClientError::NoAgent { folder, cause }), _) if cause.kind() == ErrorKind::PermissionDenied => {
             format!("cannot use the agent in {}: {cause}", folder.display())
         }
@@ -40,7 +38,15 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NotOwner { owner } => format!("the job belongs to {owner}"),
         Refusal::UnknownJob(job) => format!("there is no job {job} on record"),
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
-        Refusal::UnknownQueue(queue) => format!("there is no queue {queue:?}; the only queue is \"default\""),
+        Refusal::UnknownQueue(queue, known) => format!("there is no queue {queue:?}; the cluster has {}", known.join(", ")),
+        Refusal::QueueIsClosed(queue) => format!("the queue {queue} is for other users and projects"),
+        Refusal::TooLong { queue, most } => format!("the queue {queue} allows at most {}", duration(*most)),
+        Refusal::UnknownConsumable(name) => format!("the cluster has no resource {name:?}; `fairing config show` lists its consumables"),
+        Refusal::OverQuota(over) => excess(over),
+        Refusal::StepTooBig(job, lack) => format!("the step does not fit in job {job}: {}", shortfall_in_job(lack)),
+        Refusal::PartlyRunning => "its resources, queue and project cannot change while some of its tasks run".into(),
+        Refusal::MayNotRerun => "only a batch job can be requeued, and without --rerun only by its owner".into(),
+        Refusal::Invalid(Invalid::TaskByTask(job)) => format!("--after-each needs two whole arrays, and job {job} to have every index of this one"),
         Refusal::NameTaken(host) => format!("the cluster already has a host named {host}"),
         Refusal::UnknownHost(host) => format!("the cluster has no host {host}"),
         Refusal::HostIsBusy { host, running } => format!("{host} is running {}; drain it, and wait for them or cancel them", count(*running, "task")),
@@ -51,7 +57,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::Invalid(Invalid::Warning) => "the time in --signal must be less than the time limit".into(),
         Refusal::NotWaiting => "the job has nothing left that is waiting to start".into(),
         Refusal::NotRunning => "the job is not running, so no step can start in it".into(),
-        Refusal::WholeJobsOnly => "only a whole job can be held or released".into(),
+        Refusal::WholeJobsOnly => "only a whole job can be held, released or altered".into(),
         Refusal::Impossible(lack) => format!("the request can never be met: {}", shortfall(lack)),
         Refusal::Invalid(Invalid::Zero) => "ranks, hosts, CPUs, tasks and time must each be above zero".into(),
         Refusal::Invalid(Invalid::FewerRanksThanHosts { ranks, hosts }) => format!("{} cannot be spread over {hosts} hosts; raise -n or lower -N", count(*ranks, "rank")),
@@ -62,9 +68,23 @@ pub fn refusal(refusal: &Refusal) -> String {
     }
 }
 
-fn shortfall(shortfall: &Shortfall) -> String {
+pub(super) fn shortfall(shortfall: &Shortfall) -> String {
     match *shortfall {
         Shortfall::NoHosts => "no host offers slots to this user".into(),
+        Shortfall::NoSuchHosts { ref queue, ref needs } => {
+            let Needs { features, hosts, not_hosts, .. } = needs.as_deref().cloned().unwrap_or_default();
+            let features = features.into_iter().map(|feature| format!("has the feature {feature}"));
+            let lists = hosts.map(|list| format!("is among {list}")).into_iter().chain(not_hosts.map(|list| format!("is outside {list}")));
+            let tests: Vec<String> = ["offers slots".into()].into_iter().chain(features).chain(lists).collect();
+            format!("no host of the queue {queue} {}", tests.join(" and "))
+        }
+        Shortfall::Consumable { ref name, wanted, largest, is_pooled } => match is_pooled {
+            true => format!("it needs {wanted} of {name}, and the cluster has {largest}"),
+            false => format!("it needs {wanted} of {name} on a host, and the most that one has is {largest}"),
+        },
+        Shortfall::MemoryPerSlot { slots, each, largest } => {
+            format!("it needs {slots} × {} of memory on a host, and the largest has {}", size(each), size(largest))
+        }
         Shortfall::Cpus { wanted, largest } => {
             format!("a rank needs {wanted} slots, and the largest host has {largest}")
         }
@@ -94,7 +114,10 @@ fn shortfall(shortfall: &Shortfall) -> String {
 
 fn shortfall_in_job(lack: &Shortfall) -> String {
     match *lack {
-        Shortfall::NoHosts => shortfall(lack),
+        Shortfall::NoHosts | Shortfall::NoSuchHosts { .. } | Shortfall::Consumable { .. } => "the job has none of those hosts".into(),
+        Shortfall::MemoryPerSlot { slots, each, largest } => {
+            format!("it needs {slots} × {} of memory on a host, and the job has {}", size(each), size(largest))
+        }
         Shortfall::Cpus { wanted, largest } => {
             format!("a rank needs {wanted} slots, and the job has at most {largest} on a host")
         }
@@ -126,6 +149,8 @@ fn over_limit(what: Limit, limit: u64) -> String {
         Limit::ArgumentBytes => format!("the arguments and environment may be at most {}", size(limit)),
         Limit::ArrayTasks => format!("an array may have at most {limit} tasks"),
         Limit::Dependencies => format!("a job may depend on at most {limit} others"),
+        Limit::TasksOneByOne => format!("an array with --after-each may have at most {limit} tasks"),
+        Limit::Needs => format!("a job may name at most {limit} features and resources"),
         Limit::Ranks => format!("a job may have at most {limit} ranks"),
         Limit::QueuedJobs => format!("the queue is full, at {limit} jobs; try again when some have ended"),
         Limit::QueuedBytes => format!(
@@ -135,31 +160,5 @@ fn over_limit(what: Limit, limit: u64) -> String {
         Limit::Hosts => format!("simulated hosts may bring a cluster to at most {limit} hosts"),
         Limit::Slots => format!("a host may have at most {limit} slots"),
         Limit::OpenRequests => format!("a connection may have at most {limit} requests open"),
-    }
-}
-
-/// Without an obstacle, the job has started since its row was read.
-pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
-    match obstacle {
-        None => "starting".into(),
-        Some(Obstacle::Held) => "held until `fairing release`".into(),
-        Some(Obstacle::Restored) => {
-            "held by a restore, since it may have run after the backup; `fairing release` runs it".into()
-        }
-        Some(Obstacle::Dependency(job)) => format!("waiting for job {job} to succeed"),
-        Some(Obstacle::ArrayLimit(limit)) => {
-            format!("waiting because the array may run only {} at once", count(*limit, "task"))
-        }
-        Some(Obstacle::Behind(job)) => format!("waiting behind job {job}"),
-        Some(Obstacle::HostsDown) => "waiting for a host that is not up; see `fairing hosts`".into(),
-        Some(Obstacle::Resources) => {
-            let memory = (wanted.memory > 0).then(|| size(wanted.memory));
-            let per_host = memory.into_iter().chain((wanted.gpus > 0).then(|| count(wanted.gpus, "GPU")));
-            let hosts = wanted.hosts.map(|hosts| format!(" on {}", count(hosts, "host"))).unwrap_or_default();
-            let slots = count(u64::from(wanted.ranks) * u64::from(wanted.cpus), "free slot");
-            per_host.fold(format!("waiting for {slots}{hosts}"), |sentence, need| {
-                format!("{sentence}, with {need} per host")
-            })
-        }
     }
 }

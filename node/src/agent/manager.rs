@@ -46,7 +46,7 @@ impl Manager {
         let home_of_root = (!node.private).then(|| identity.name.clone());
         let (settings, current) = watch::channel(Arc::new(node.config.settings(home_of_root.as_ref())));
         let (queue, hosts) =
-            (Queue::recover(&mut recovered, node.config.shares, timestamp()), Directory::default());
+            (Queue::recover(&mut recovered, &current.borrow(), timestamp()), Directory::default());
         let (jobs, roster) = (Context::<Jobs>::new(), Context::<Roster>::new());
         let shared = HostContext {
             settings: current.clone(),
@@ -68,11 +68,11 @@ impl Manager {
         let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
         let roster = roster.run(Roster::new(recovered.hosts, membership, mint, shared));
         let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
-        let (directory, queue) = (hosts.clone(), jobs.clone());
+        let (directory, queue, latest) = (hosts.clone(), jobs.clone(), current.clone());
         let announce = Box::new(move |config: &Config| {
             sqlite.keep_history(config.keep_history);
             directory.reconfigure();
-            queue.do_send(JobsMessage::ShareSettings(config.shares));
+            queue.do_send(JobsMessage::Settings(latest.borrow().clone()));
         });
         let reloader =
             Reloader { config: node.config.clone(), home_of_root, settings, announce, mail: mail.clone() };

@@ -103,8 +103,12 @@ impl Node {
         let (identity, cluster_port) = founding::establish(self).await?;
         let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
         let only_user = (!geteuid().is_root()).then(|| geteuid().as_raw());
-        let declared =
-            Declared { slots: identity.slots, memory: config.memory, gpus: config.gpus, only_user };
+        let declared = Declared {
+            slots: identity.slots,
+            memory: config.memory.map(|size| size.0),
+            gpus: config.gpus,
+            only_user,
+        };
         let profile = Profile { hardware: declared.hardware(), address, metrics: scrapes.local_addr()? };
         let slots = profile.hardware.capacity.slots;
         info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots, "agent starting");

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fairing_messages::job::{JobSpec, Program};
 use fairing_messages::local::{FromAgent, ToAgent};
-use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Shortfall, Submission};
+use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Submission};
 use fairing_messages::{HostName, JobId, JobKey};
 
 pub use self::fence::{FenceFailure, StepSocket};
@@ -28,7 +28,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const REACH_WITHIN: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const MENTION_AFTER: Duration = Duration::from_secs(2);
-/// The number of the request that keeps a foreground job alive.
+/// The number of the request that keeps a foreground job alive, or a step's slots taken.
 const ATTENDANCE: u32 = 0;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +39,6 @@ pub enum ClientError {
     NoManager { maybe_done: bool },
     #[error("refused: {0:?}")]
     Refused(Refusal),
-    #[error("the step does not fit in job {0}")]
-    StepTooBig(JobId, Shortfall),
     #[error("cannot write the ranks' output: {0}")]
     Output(io::Error),
     #[error("the answer does not fit the request")]
@@ -57,6 +55,7 @@ pub enum Notice {
     AgentAway,
     ManagerAway,
     Queued(JobId),
+    StepWaits(JobId),
     Unanswered(Vec<HostName>),
 }
 
@@ -71,7 +70,7 @@ pub struct Client {
 }
 
 struct Attendance {
-    job: JobId,
+    request: JobRequest,
     ask_at: Option<Instant>,
     has_ended: bool,
 }
@@ -212,8 +211,7 @@ impl Client {
             && (attendance.ask_at.take_if(|at| *at <= now).is_some() || is_new)
         {
             attendance.ask_at = None;
-            self.link
-                .send(&ToAgent::Request(ATTENDANCE, Request::Job(JobRequest::Attend(attendance.job))), &[]);
+            self.link.send(&ToAgent::Request(ATTENDANCE, Request::Job(attendance.request.clone())), &[]);
         }
         Ok(is_new)
     }
@@ -226,6 +224,9 @@ impl Client {
         let message = self.link.next_message()?;
         match (&message.0, &mut self.attendance) {
             (FromAgent::Answer(ATTENDANCE, Ok(_)), Some(attendance)) => attendance.has_ended = true,
+            (FromAgent::Answer(ATTENDANCE, Err(Refusal::NotRunning)), Some(attendance)) => {
+                attendance.has_ended = true
+            }
             (FromAgent::Answer(ATTENDANCE, Err(_)), Some(attendance)) => {
                 attendance.ask_at = Some(Instant::now() + 10 * ASK_AGAIN_AFTER)
             }

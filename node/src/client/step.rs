@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fairing_actors::exec::step::conductor::{Conductor, Effect};
 use fairing_actors::exec::step::route::envelope;
-use fairing_actors::job::check_resources;
-use fairing_actors::schedule::{Wish, place_step};
 use fairing_messages::fence::FenceOptions;
 use fairing_messages::job::{Cause, JobSpec, Outcome, Program};
 use fairing_messages::local::{FromAgent, StepCall, ToAgent};
-use fairing_messages::request::{Allocation, Invalid, JobRequest, Refusal, Reply, Request};
+use fairing_messages::request::{
+    Allocation, Invalid, JobRequest, Placement, Refusal, Reply, Request, StepRequest, StepWish,
+};
 use fairing_messages::step::{Layout, Outline, Party, Plan, StepFailure};
-use fairing_messages::{HostName, JobId, StepId, TaskId};
+use fairing_messages::{JobId, StepId, TaskId};
 use nix::sys::signal::Signal::{
     SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1, SIGUSR2, SIGWINCH,
 };
@@ -38,15 +38,21 @@ pub struct Step {
     pub fence: FenceOptions,
 }
 
+fn new_step_id() -> StepId {
+    StepId(u64::from_le_bytes(crate::random()))
+}
+
 impl Client {
     /// Runs the step as a job of its own, and returns once nothing of it remains.
     pub fn run_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
-        let has_time_limit = spec.resources.time.is_some();
         let job = self.submit(spec, None, false)?;
-        self.attendance = Some(Attendance { job, ask_at: Some(Instant::now()), has_ended: false });
+        self.attend(JobRequest::Attend(job));
+        let mut has_time_limit = false;
         let conducted = match self.allocation(TaskId { job, index: 0 }) {
             Ok(allocation) => {
-                Some(self.conduct(&allocation, allocation.hosts.clone(), Wish::default(), step)?)
+                has_time_limit = allocation.resources.time.is_some();
+                let whole = Placement { ranks: allocation.hosts.clone(), cpus: allocation.resources.cpus };
+                Some(self.conduct(&allocation, new_step_id(), whole, None, step)?)
             }
             Err(ClientError::Refused(Refusal::NotRunning)) => None,
             Err(error) => return Err(error),
@@ -80,12 +86,30 @@ impl Client {
     }
 
     /// Runs the step on the hosts of a running task. What is left open is taken from the task.
-    pub fn run_step(&mut self, task: TaskId, wish: Wish, step: Step) -> Result<Outcome> {
-        check_resources(&wish.for_job()).map_err(ClientError::Refused)?;
-        let allocation = self.allocation(task)?;
-        let placement = place_step(&allocation, wish)
-            .map_err(|shortfall| ClientError::StepTooBig(task.job, shortfall))?;
-        self.conduct(&allocation, placement, wish, step)
+    pub fn run_step(&mut self, task: TaskId, mut wish: StepWish, step: Step) -> Result<Outcome> {
+        let (allocation, id, time_limit) = (self.allocation(task)?, new_step_id(), wish.wish.time);
+        // A rank that waited for the slots of its own step would wait for ever.
+        wish.overlap |= std::env::var_os(crate::job_environment::RANK).is_some();
+        let hold = |placement| JobRequest::Step(allocation.attempt, StepRequest::Hold(id, placement));
+        if !wish.overlap {
+            self.attend(hold(Placement::default()));
+        }
+        let place = JobRequest::Step(allocation.attempt, StepRequest::Place(id, wish));
+        let Reply::Placement(placement) = self.ask_and_mention(place, Notice::StepWaits(task.job))? else {
+            return Err(ClientError::Unexpected);
+        };
+        self.attendance.iter_mut().for_each(|attendance| attendance.request = hold(placement.clone()));
+        self.conduct(&allocation, id, placement, time_limit, step)
+    }
+
+    fn attend(&mut self, request: JobRequest) {
+        self.attendance = Some(Attendance { request, ask_at: Some(Instant::now()), has_ended: false });
+    }
+
+    fn ask_and_mention(&mut self, request: JobRequest, notice: Notice) -> Result<Reply> {
+        let mut notice = Some((self.on_notice, notice));
+        let mention = || notice.take().into_iter().for_each(|(on_notice, notice)| on_notice(notice));
+        self.ask_patiently(request, MENTION_QUEUED_AFTER, mention)
     }
 
     /// Whether a terminal has interrupted a step. See [`sys::die_of_interrupt`].
@@ -94,9 +118,7 @@ impl Client {
     }
 
     fn allocation(&mut self, task: TaskId) -> Result<Allocation> {
-        let mut notice = Some((self.on_notice, Notice::Queued(task.job)));
-        let mention = || notice.take().into_iter().for_each(|(on_notice, notice)| on_notice(notice));
-        match self.ask_patiently(JobRequest::Allocation(task), MENTION_QUEUED_AFTER, mention)? {
+        match self.ask_and_mention(JobRequest::Allocation(task), Notice::Queued(task.job))? {
             Reply::Allocation(allocation) => Ok(allocation),
             _ => Err(ClientError::Unexpected),
         }
@@ -109,14 +131,14 @@ impl Client {
     fn conduct(
         &mut self,
         allocation: &Allocation,
-        placement: Vec<(HostName, u32)>,
-        wish: Wish,
+        id: StepId,
+        placement: Placement,
+        time_limit: Option<Duration>,
         step: Step,
     ) -> Result<Outcome> {
-        let layout = Layout::from_counts(placement)
+        let layout = Layout::from_counts(placement.ranks)
             .map_err(|_| ClientError::Refused(Refusal::Invalid(Invalid::Zero)))?;
         let raw_output = step.terminal || layout.size() == 1;
-        let id = StepId(u64::from_le_bytes(crate::random()));
         let outline = Arc::new(Outline {
             id,
             attempt: allocation.attempt,
@@ -128,7 +150,7 @@ impl Client {
             outline,
             key: allocation.key,
             program: step.program,
-            cpus: wish.cpus.unwrap_or(allocation.resources.cpus),
+            cpus: placement.cpus,
             raw_output,
             terminal: step.terminal.then(terminal::size),
         };
@@ -142,8 +164,9 @@ impl Client {
                 .resources
                 .time
                 .and(self.attendance.as_ref())
-                .map(|attendance| attendance.job),
-            conductor: Conductor::new(plan.outline.clone(), wish.time, Instant::now()),
+                .filter(|attendance| matches!(attendance.request, JobRequest::Attend(_)))
+                .map(|_| allocation.attempt.task.job),
+            conductor: Conductor::new(plan.outline.clone(), time_limit, Instant::now()),
             writer: Writer::start(step.label, raw_mode.is_some())?,
             _raw_mode: raw_mode,
             plan: Arc::new(plan),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crossbeam_channel::Receiver;
 use fairing_actors::job::RETRY_WINDOW;
 use fairing_actors::store::{Recovered, timestamp};
-use fairing_messages::job::{JobRecord, TaskRecord};
+use fairing_messages::job::{JobRecord, Standing, State, TaskRecord};
 use fairing_messages::keeper::Definition;
 use fairing_messages::request::{Listing, PAGE, Page, Query, Scope};
 use fairing_messages::{JobId, JobKey, TaskId, Timestamp};
@@ -66,12 +66,28 @@ pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
         Ok((Arc::new(definition), parse(row, 2)?, tasks))
     })?;
 
+    let mut failed_tasks = Vec::new();
+    for (definition, ..) in
+        live.iter().filter(|(_, standing, _): &&(_, Standing, _)| standing.unsuccessful > 0)
+    {
+        let ended = "SELECT record FROM tasks WHERE job = ? AND ended IS NOT NULL";
+        all(connection, ended, [definition.record.id.0 as i64], |row| {
+            let TaskRecord { attempt, outcome, .. } = parse(row, 0)?;
+            failed_tasks
+                .extend((outcome.unwrap_or_default().state() != State::Completed).then_some(attempt.task));
+            Ok(())
+        })?;
+    }
+
     let gap = |row: &Row<'_>| Ok(job_id(row, 0)?.0..job_id(row, 1)?.0);
     Ok(Recovered {
         last_id: connection.query_one("SELECT last_id FROM progress", (), |row| row.get::<_, i64>(0))? as u64,
         gaps: all(connection, "SELECT first, next FROM gaps", (), gap)?,
         live,
-        unsuccessful: all(connection, "SELECT job FROM failures", (), |row| job_id(row, 0))?,
+        unsuccessful: all(connection, "SELECT job, tasks FROM failures", (), |row| {
+            Ok((job_id(row, 0)?, parse(row, 1)?))
+        })?,
+        failed_tasks,
         recent: recent(connection)?,
         hosts: all(connection, "SELECT record FROM hosts", (), |row| parse(row, 0))?,
         revoked: all(connection, "SELECT record FROM revocations", (), |row| parse(row, 0))?,

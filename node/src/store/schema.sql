@@ -50,7 +50,8 @@ CREATE INDEX ended_jobs ON standings (ended) WHERE ended IS NOT NULL;
 
 -- Jobs that ended without success. These outlast history, since a new job may name any of them.
 CREATE TABLE failures (
-    job INTEGER PRIMARY KEY
+    job   INTEGER PRIMARY KEY,
+    tasks TEXT NOT NULL
 ) STRICT;
 
 -- Jobs that have left history, until their tasks have too and their clients can no longer repeat them.

@@ -26,6 +26,10 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             execute(connection, "UPDATE progress SET last_id = max(last_id, ?)", [id])?;
             definition.program.iter().try_for_each(|program| texts::add_program(connection, id, program))
         }
+        Change::Altered(definition) => {
+            let row = (json(&definition.record)?, definition.record.id.0 as i64);
+            execute(connection, "UPDATE jobs SET record = ? WHERE id = ?", row)
+        }
         Change::Standing(id, standing) => {
             // Until the job ends its indexes stay as they are, and each page that is spared is a write less.
             let mut update = connection.prepare_cached("UPDATE standings SET standing = ? WHERE job = ?")?;
@@ -35,8 +39,12 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
             if standing.ended.is_some() {
                 texts::remove_program(connection, id.0 as i64)?;
             }
-            if standing.ended.is_some() && standing.unsuccessful > 0 {
-                execute(connection, "INSERT OR IGNORE INTO failures VALUES (?)", [id.0 as i64])?;
+            if let Some(tasks) = standing.ended.and_then(|_| standing.failures()) {
+                execute(
+                    connection,
+                    "INSERT OR IGNORE INTO failures VALUES (?, ?)",
+                    (id.0 as i64, json(&tasks)?),
+                )?;
             }
             let row = (id.0 as i64, time(standing.ended), json(standing)?);
             execute(connection, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?)", row)

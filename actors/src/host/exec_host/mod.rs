@@ -76,6 +76,8 @@ pub enum Effect {
 pub struct ExecHost {
     record: HostRecord,
     settings: Arc<Settings>,
+    /// The load values above which it takes no new work.
+    thresholds: Load,
     last_heard: Instant,
     silent_since: Option<Instant>,
     /// No lease that was ever granted lasts longer. Nothing, once that time has safely passed.
@@ -109,6 +111,7 @@ impl ExecHost {
         Self {
             lease_ends: Some(now + with_margin(record.lease.max(settings.timeouts.rerun))),
             effects: record.is_removed.then_some(Effect::Event(HostEvent::Removed)).into_iter().collect(),
+            thresholds: settings.rules.of_host(&record.name).load_thresholds,
             record,
             settings,
             last_heard: now,
@@ -136,6 +139,7 @@ impl ExecHost {
         if self.keeper.is_some() {
             (self.directions.settings, self.last_heard) = (Some(settings.hosts.clone()), now);
         }
+        self.thresholds = settings.rules.of_host(&self.record.name).load_thresholds;
         self.settings = settings;
     }
 
@@ -208,7 +212,13 @@ impl ExecHost {
 
     fn sidelined(&self) -> Option<Sidelined> {
         let by_hand = self.record.drained.clone().map(|(by, note)| Sidelined::Drained { by, note });
-        by_hand.or_else(|| self.condition.as_ref()?.fault.clone().map(Sidelined::Fault))
+        let overloaded = || {
+            let load = self.load.as_ref()?;
+            let (name, &limit) =
+                self.thresholds.iter().find(|&(name, limit)| load.get(name) > Some(limit))?;
+            Some(Sidelined::Overloaded { name: name.clone(), limit })
+        };
+        by_hand.or_else(|| self.condition.as_ref()?.fault.clone().map(Sidelined::Fault)).or_else(overloaded)
     }
 
     fn status(&self) -> HostStatus {

@@ -1,6 +1,6 @@
 //! One attempt of a task, from its placement until every host has vacated it.
 
-use fairing_messages::job::{Cause, Exit, Outcome, Seat, State, TaskRecord, Tries, Usage};
+use fairing_messages::job::{Cause, Exit, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
 use fairing_messages::keeper::Launch;
 use fairing_messages::request::{Refusal, Target};
 use fairing_messages::step::StepFailure;
@@ -8,6 +8,7 @@ use fairing_messages::{AttemptId, HostName, JobId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue, Running};
 use crate::host::{Assignment, HostEvent};
+use crate::schedule::Want;
 use crate::share::Holding;
 use crate::store::Change;
 
@@ -25,9 +26,7 @@ impl Queue {
                 } else {
                     self.silent_hosts.remove(host)
                 };
-                if status.keeper.is_some() && status.capacity.slots > 0 {
-                    std::mem::take(&mut self.parked).into_iter().for_each(|id| self.requeue(id));
-                }
+                self.line.hosts_have_changed |= status.keeper.is_some();
                 self.cluster.set_host(host, status);
             }
             HostEvent::Removed => self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released)),
@@ -47,7 +46,7 @@ impl Queue {
         }
     }
 
-    fn running(&mut self, attempt: AttemptId) -> Option<&mut Running> {
+    pub(super) fn running(&mut self, attempt: AttemptId) -> Option<&mut Running> {
         let running = self.jobs.get_mut(&attempt.task.job)?.running.get_mut(&attempt.task.index)?;
         (running.record.attempt == attempt).then_some(running)
     }
@@ -64,10 +63,10 @@ impl Queue {
     pub(super) fn start(&mut self, id: JobId, seats: Vec<Seat>, now: Timestamp) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let standing = &mut job.standing;
-        let fresh = standing.pending.first().map(|index| (index, Tries::default()));
-        let Some((index, tries)) = standing.requeued.pop_first().or(fresh) else { return };
+        let mut fresh = || job.ready.as_mut().map_or(standing.pending.first(), |ready| ready.pop_first());
+        let next = standing.requeued.pop_first().or_else(|| Some((fresh()?, Tries::default())));
+        let Some((index, tries)) = next else { return };
         standing.pending.remove(index);
-        let is_gated = seats.len() > 1 && job.definition.program.is_some();
         let record = TaskRecord {
             attempt: AttemptId { task: TaskId { job: id, index }, number: tries.attempts + 1 },
             seats,
@@ -79,24 +78,30 @@ impl Queue {
         };
         self.batch.changes.push(Change::Task(record.clone()));
         self.batch.effects.push(Effect::Started);
-        let holding = Holding::of(&job.spec().resources, record.seats.len());
+        let holding = Holding::of(&record.seats);
         self.shares.started(record.attempt, job.account, holding, now);
         self.changed.insert(id);
-        self.occupy(record, is_gated);
-        self.requeue(id);
+        self.occupy(record, false);
+        self.line_up(id, now);
     }
 
     /// Takes the task's seats, and tells their hosts.
-    pub(super) fn occupy(&mut self, record: TaskRecord, is_gated: bool) {
+    pub(super) fn occupy(&mut self, record: TaskRecord, is_recovered: bool) {
         let index = record.attempt.task.index;
         let Some(job) = self.jobs.get_mut(&record.attempt.task.job) else { return };
-        record.seats.iter().for_each(|seat| self.cluster.claim(seat, &job.spec().resources));
+        let (rules, started) = (self.cluster.rules().clone(), record.started.unwrap_or_default());
+        self.cluster.claim(record.attempt, &Want::of(&job.definition.record, &rules), &record.seats, started);
+        self.quotas.count_task(&job.definition.record, &record.seats, true);
+        // After a restart the program may be running already.
+        let is_gated = !is_recovered && record.seats.len() > 1 && job.definition.program.is_some();
         let hosts = || record.seats.iter().map(|seat| seat.host.clone());
         let running = Running {
             unseated: hosts().collect(),
             occupied: hosts().zip(0..).collect(),
             is_gated,
             may_have_run: !is_gated && job.definition.program.is_some(),
+            steps: None,
+            steps_are_in_doubt: is_recovered,
             record,
         };
         for position in usize::from(is_gated)..running.record.seats.len() {
@@ -142,12 +147,16 @@ impl Queue {
         self.stop(attempt.task, outcome);
         let TaskId { job: id, index } = attempt.task;
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        self.cluster.release(&job.running[&index].record.seats[position], &job.spec().resources);
+        self.cluster.release_seat(attempt, &job.running[&index].record.seats[position]);
         if !job.running[&index].occupied.is_empty() {
             return;
         }
-        let Some(Running { record, may_have_run, .. }) = job.running.remove(&index) else { return };
+        let Some(Running { record, may_have_run, steps, .. }) = job.running.remove(&index) else { return };
         self.shares.ended(attempt, now);
+        self.cluster
+            .release_pools(attempt, job.spec().needs.iter().flat_map(|needs| needs.consumables.keys()));
+        self.quotas.count_task(&job.definition.record, &record.seats, false);
+        self.line.quota_freed(&job.definition.record, &mut self.shares);
         self.batch.effects.extend(
             record.seats.iter().map(|seat| Effect::Assign(seat.host.clone(), Assignment::Stored(attempt))),
         );
@@ -156,6 +165,7 @@ impl Queue {
         let tries = Tries { attempts: attempt.number, runs: record.earlier_runs + u32::from(!never_ran) };
         let goes_again = match never_ran {
             true => tries.attempts - tries.runs < MAX_FALSE_STARTS,
+            false if outcome.cause == Some(Cause::Requeued) => true,
             false => outcome.state() == State::Lost && job.spec().rerun && tries.runs < MAX_RUNS,
         };
         if goes_again {
@@ -167,6 +177,10 @@ impl Queue {
         } else {
             self.end_task(record, now);
         }
+        steps
+            .into_iter()
+            .flat_map(|steps| steps.tickets())
+            .for_each(|ticket| self.answer(ticket, Err(Refusal::NotRunning)));
         self.review(id, now);
     }
 
@@ -212,7 +226,7 @@ impl Job {
             keeper: seat.keeper,
             first: position == 0,
             is_rerun: record.earlier_runs > 0,
-            slots: seat.ranks * self.spec().resources.cpus,
+            slots: seat.slots,
             gpus: seat.gpus.clone(),
         };
         let (launch, host) =
@@ -231,7 +245,8 @@ impl Running {
             attempt: self.record.attempt,
             cause: outcome.cause.clone().filter(is_limit),
             // A failure may yet turn out to be a loss.
-            is_final: !may_rerun || !matches!(outcome.state(), State::Lost | State::Failed),
+            is_final: outcome.cause != Some(Cause::Requeued)
+                && (!may_rerun || !matches!(outcome.state(), State::Lost | State::Failed)),
         })
     }
 }
@@ -249,6 +264,8 @@ fn explains_better(cause: &Cause, known: &Outcome) -> bool {
         {
             true
         }
+        // Its host was given up on, so it may still be running.
+        (Some(Cause::Requeued), Cause::Lost { how: Loss::Silence | Loss::Removal, .. }) => true,
         // A step server knows only that it was told to stop. Its keeper knows why.
         (Some(Cause::Step(StepFailure::Terminated { .. })), _) => true,
         (Some(Cause::Step(StepFailure::Interrupted { .. })), _) => false,

@@ -1,8 +1,13 @@
 //! The state of every job that has not ended.
 
+mod alteration;
 mod attempts;
+mod dependencies;
+mod explain;
 mod lifecycle;
+mod line;
 mod requests;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod watchers;
@@ -12,17 +17,21 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairing_messages::job::{JobSpec, Standing, State, TaskRecord};
+use fairing_messages::job::{Dependency, JobSpec, Standing, State, TaskRecord};
 use fairing_messages::keeper::Definition;
-use fairing_messages::request::{Answer, Obstacle, Page};
-use fairing_messages::{HostName, JobId, JobKey, Timestamp};
+use fairing_messages::request::{Answer, Obstacle};
+use fairing_messages::{AttemptId, HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
 
+use self::dependencies::Dependents;
+use self::line::Line;
+use self::steps::Steps;
 use self::watchers::Watchers;
 use super::Ticket;
 use super::programs::Programs;
 use crate::host::{Assignment, HostStatus};
-use crate::schedule::Cluster;
-use crate::share::{Account, FairShare, ShareSettings};
+use crate::schedule::{Cluster, Quotas};
+use crate::settings::Settings;
+use crate::share::{Account, FairShare};
 use crate::store::{Change, Recovered};
 
 /// A submission that is repeated within this time makes no second job. Clients give up far sooner.
@@ -49,9 +58,15 @@ struct Job {
     standing: Standing,
     account: Account,
     running: BTreeMap<u32, Running>,
-    /// The jobs that must succeed before this one starts, and have not yet.
-    blockers: BTreeSet<JobId>,
-    dependents: Vec<JobId>,
+    /// Its group, while it is in line.
+    group: Option<usize>,
+    /// The dependencies of the whole job that are still open.
+    blockers: BTreeSet<Dependency>,
+    /// With dependencies task by task, the pending tasks that have met them.
+    #[expect(clippy::box_collection, reason = "few jobs have it, and there may be millions")]
+    ready: Option<Box<BTreeSet<u32>>>,
+    /// The tasks that have ended one by one without success.
+    failed: BTreeSet<u32>,
 }
 
 struct Running {
@@ -63,6 +78,9 @@ struct Running {
     /// The batch program waits until the other hosts are ready, so that their faults cost it no run.
     is_gated: bool,
     may_have_run: bool,
+    steps: Option<Box<Steps>>,
+    /// There may be steps whose clients have yet to claim their slots again.
+    steps_are_in_doubt: bool,
 }
 
 impl Job {
@@ -74,20 +92,15 @@ impl Job {
         !self.standing.pending.is_empty() || !self.standing.requeued.is_empty()
     }
 
-    fn is_ready(&self) -> bool {
-        self.has_waiting_tasks() && self.own_obstacle().is_none()
-    }
-
     /// What keeps it out of the line, whatever the cluster has free.
-    fn own_obstacle(&self) -> Option<Obstacle> {
-        let limit = self.spec().array.as_ref().and_then(|array| array.limit);
-        (self.standing.held.then_some(if self.standing.restored {
-            Obstacle::Restored
-        } else {
-            Obstacle::Held
-        }))
-        .or(self.blockers.first().copied().map(Obstacle::Dependency))
-        .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
+    fn own_obstacle(&self, now: Timestamp) -> Option<Obstacle> {
+        let (spec, held) =
+            (self.spec(), if self.standing.restored { Obstacle::Restored } else { Obstacle::Held });
+        let limit = spec.array.as_ref().and_then(|array| array.limit);
+        (self.standing.held.then_some(held))
+            .or(self.unmet_dependency().map(Obstacle::Dependency))
+            .or(spec.begin.filter(|&begin| now < begin).map(Obstacle::Begin))
+            .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
     }
 }
 
@@ -99,16 +112,19 @@ pub struct Queue {
     /// Ids that a restore has passed over.
     gaps: Vec<Range<u64>>,
     programs: Programs,
-    /// Any other job up to `last_id` that is not in `jobs` has succeeded.
-    unsuccessful: HashSet<JobId>,
+    /// Any other job up to `last_id` that is not in `jobs` has succeeded. See [`Standing::failures`].
+    unsuccessful: HashMap<JobId, Box<[IndexSet]>>,
     by_key: HashMap<(u32, JobKey), JobId>,
     keys_by_age: VecDeque<(Timestamp, u32, JobKey)>,
     cluster: Cluster,
     silent_hosts: BTreeSet<HostName>,
-    /// Has the line: the jobs that wait for nothing but resources.
     shares: FairShare,
-    /// Jobs that only a host that is down could take. They let the others pass.
-    parked: BTreeSet<JobId>,
+    quotas: Quotas,
+    line: Line,
+    dependents: Dependents,
+    /// The jobs that have a start time, until it has come.
+    beginnings: BTreeSet<(Timestamp, JobId)>,
+    paused_steps: VecDeque<(Timestamp, AttemptId)>,
     watchers: Watchers,
     /// Jobs whose standing is not yet in `batch`.
     changed: BTreeSet<JobId>,
@@ -117,16 +133,17 @@ pub struct Queue {
 
 impl Queue {
     /// The first batch tells each host's actor what that host should be running.
-    pub fn recover(recovered: &mut Recovered, share_settings: ShareSettings, now: Timestamp) -> Self {
+    pub fn recover(recovered: &mut Recovered, settings: &Settings, now: Timestamp) -> Self {
         let running =
             recovered.live.iter().flat_map(|(job, _, tasks)| tasks.iter().map(|task| (&job.record, task)));
-        let shares = FairShare::recover(std::mem::take(&mut recovered.shares), share_settings, running, now);
+        let shares = FairShare::recover(std::mem::take(&mut recovered.shares), settings.shares, running, now);
         let mut queue = Self {
             last_id: recovered.last_id,
             shares,
             gaps: std::mem::take(&mut recovered.gaps),
             ..Self::default()
         };
+        queue.cluster.configure(settings.rules.clone());
         queue.unsuccessful.extend(recovered.unsuccessful.drain(..));
         queue.by_key.reserve(recovered.recent.len());
         for (submitted, uid, key, id) in std::mem::take(&mut recovered.recent) {
@@ -138,23 +155,30 @@ impl Queue {
             queue.cluster.set_host(&host.name, HostStatus { capacity, ..HostStatus::default() });
         }
         queue.jobs.reserve(recovered.live.len());
+        let ids: Vec<JobId> = recovered.live.iter().map(|(definition, ..)| definition.record.id).collect();
         // A long queue must not be in memory twice.
         recovered.live.reverse();
         while let Some((definition, standing, tasks)) = recovered.live.pop() {
             if recovered.live.len().is_multiple_of(4096) {
                 recovered.live.shrink_to_fit();
             }
-            let id = definition.record.id;
             queue.insert(definition, standing);
-            tasks.into_iter().for_each(|task| queue.occupy(task, false));
-            // No host is up yet, so the first pass would only take it out of the line again.
-            queue.parked.extend(queue.jobs[&id].is_ready().then_some(id));
+            tasks.into_iter().for_each(|task| queue.occupy(task, true));
+        }
+        for TaskId { job, index } in recovered.failed_tasks.drain(..) {
+            queue.jobs.entry(job).and_modify(|job| _ = job.failed.insert(index));
+        }
+        for id in ids {
+            queue.register_dependencies(id, now);
+            queue.line_up(id, now);
         }
         queue
     }
 
     /// Runs one scheduling pass for all the events since the last, and takes what has come of them.
     pub fn take_batch(&mut self, now: Timestamp) -> Batch {
+        self.follow_endings(now);
+        self.resume_steps(now);
         self.schedule(now);
         for id in std::mem::take(&mut self.changed) {
             self.batch
@@ -165,38 +189,15 @@ impl Queue {
         std::mem::take(&mut self.batch)
     }
 
-    /// Adds what the store cannot know to a page of its rows.
-    pub fn explain(&self, page: &mut Page) {
-        page.silent = self.silent_hosts.iter().cloned().collect();
-        let first = self.shares.first();
-        for listing in &mut page.jobs {
-            let id = listing.record.id;
-            let Some(job) = self.jobs.get(&id) else { continue };
-            for task in listing.tasks.iter_mut().filter(|task| task.ended.is_none()) {
-                // Usage is stored only at the end.
-                let running = job.running.get(&task.attempt.task.index).map(|running| &running.record);
-                running
-                    .filter(|now| now.attempt == task.attempt)
-                    .inspect(|now| task.seats.clone_from(&now.seats));
-            }
-            if !job.has_waiting_tasks() {
-                continue;
-            }
-            listing.obstacle = job.own_obstacle().or(Some(match first {
-                _ if self.parked.contains(&id) => Obstacle::HostsDown,
-                Some(first) if first != id => Obstacle::Behind(first),
-                _ => Obstacle::Resources,
-            }));
-        }
-    }
-
     /// Whether this submission has been accepted before.
     pub fn has_accepted(&self, uid: u32, key: JobKey) -> bool {
         self.by_key.contains_key(&(uid, key))
     }
 
-    pub fn configure_shares(&mut self, settings: ShareSettings, now: Timestamp) {
-        self.shares.configure(settings, now);
+    pub fn configure(&mut self, settings: &Settings, now: Timestamp) {
+        self.shares.configure(settings.shares, now);
+        self.cluster.configure(settings.rules.clone());
+        self.line.call_all_back(&mut self.shares);
     }
 
     pub fn live_jobs(&self) -> usize {
@@ -207,30 +208,26 @@ impl Queue {
         self.watchers.deadline()
     }
 
+    /// When there must be another batch, even if nothing happens until then.
+    pub fn next_batch(&self) -> Option<Timestamp> {
+        let (begin, steps) =
+            (self.beginnings.first().map(|&(at, _)| at), self.paused_steps.front().map(|&(at, _)| at));
+        [begin, steps, self.line.deep_pass_at, self.cluster.next_replanning()].into_iter().flatten().min()
+    }
+
     fn insert(&mut self, definition: Arc<Definition>, standing: Standing) {
         let record = &definition.record;
-        let mut blockers = BTreeSet::new();
-        for blocker in &record.spec.after {
-            if let Some(job) = self.jobs.get_mut(blocker) {
-                job.dependents.push(record.id);
-                blockers.insert(*blocker);
-            }
-        }
+        self.quotas.count_job(record, true);
+        self.beginnings.extend(record.spec.begin.map(|at| (at, record.id)));
         if definition.program.is_none() {
             self.watchers.expect_attendant(record.id, record.origin.clone());
         }
         definition.program.iter().for_each(|program| self.programs.add(program));
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
+        let (running, group, blockers, ready, failed) = Default::default();
         self.jobs.insert(
             record.id,
-            Box::new(Job {
-                definition,
-                standing,
-                account,
-                running: BTreeMap::new(),
-                blockers,
-                dependents: Vec::new(),
-            }),
+            Job { definition, standing, account, running, group, blockers, ready, failed }.into(),
         );
     }
 
@@ -241,29 +238,5 @@ impl Queue {
         }
         self.by_key.insert((uid, key), id);
         self.keys_by_age.push_back((now, uid, key));
-    }
-
-    /// Puts the job in the line or takes it out, as its state now demands.
-    fn requeue(&mut self, id: JobId) {
-        self.parked.remove(&id);
-        if let Some(job) = self.jobs.get(&id) {
-            self.shares.set_ready(id, job.account, 0, job.is_ready());
-        }
-    }
-
-    /// No job passes one that could run once the cluster has room, so wide jobs do not starve.
-    fn schedule(&mut self, now: Timestamp) {
-        while let Some(id) = self.shares.offer(now) {
-            let record = &self.jobs[&id].definition.record;
-            if let Some(seats) = self.cluster.place(id, &record.spec.resources, record.owner.uid) {
-                self.start(id, seats, now);
-            } else if self.cluster.could_meet(&record.spec.resources, record.owner.uid) {
-                break;
-            } else {
-                self.shares.set_ready(id, self.jobs[&id].account, 0, false);
-                self.parked.insert(id);
-            }
-        }
-        self.shares.end_pass();
     }
 }

@@ -54,6 +54,13 @@ impl Queue {
             JobRequest::Signal(targets, signal) => {
                 Ok(self.each(caller, targets, |queue, target| queue.signal(target, signal)))
             }
+            JobRequest::Requeue(targets) => {
+                Ok(self.each(caller, targets, |queue, target| queue.requeue(caller, target)))
+            }
+            JobRequest::Alter(targets, alteration) => {
+                Ok(self.each(caller, targets, |queue, target| queue.alter(target, &alteration, now)))
+            }
+            JobRequest::Step(attempt, request) => return self.on_step(ticket, caller, attempt, request, now),
             JobRequest::Finish(id, outcome) => Ok(self.each(caller, vec![id.into()], |queue, _| {
                 match queue.jobs.get(&id) {
                     Some(job) if job.definition.program.is_some() => return Err(Refusal::NotRunning),
@@ -95,27 +102,25 @@ impl Queue {
         at_most(Limit::QueuedJobs, self.jobs.len() + 1, MAX_QUEUED_JOBS)?;
         let bytes = program.as_mut().map_or(0, |program| self.programs.share(Arc::make_mut(program)));
         at_most(Limit::QueuedBytes, bytes, MAX_QUEUED_BYTES)?;
-        spec.after.iter().try_for_each(|&blocker| self.live(blocker.into()).map(drop))?;
-        if let Some(shortfall) = self.cluster.shortfall(&spec.resources, uid) {
-            return Err(Refusal::Impossible(shortfall));
+        let id = JobId(self.last_id + 1);
+        let mut record =
+            JobRecord { id, owner: caller.user.clone(), origin: caller.host.clone(), submitted: now, spec };
+        self.vet(&mut record)?;
+        self.check_dependencies(&record.spec)?;
+        if let Some(excess) = self.quotas.check_submission(&record, &self.cluster.rules().limits) {
+            return Err(Refusal::OverQuota(excess));
         }
 
-        self.last_id += 1;
-        let id = JobId(self.last_id);
-        let failed_blocker = spec.after.iter().find(|blocker| self.unsuccessful.contains(blocker)).copied();
-        let pending = spec.array.as_ref().map_or_else(|| (0..1).into(), |array| array.indexes.clone());
-        let record =
-            JobRecord { id, owner: caller.user.clone(), origin: caller.host.clone(), submitted: now, spec };
+        self.last_id = id.0;
+        let pending = record.spec.array.as_ref().map_or_else(|| (0..1).into(), |array| array.indexes.clone());
         let definition = Arc::new(Definition { record, key, program });
         self.batch.changes.push(Change::Submitted(definition.clone()));
         self.batch.effects.push(Effect::Submitted);
         self.remember_key(now, uid, key, id);
         self.insert(definition, Standing { pending, held, ..Standing::default() });
         self.watchers.start_clock(id, clock);
-        match failed_blocker {
-            Some(blocker) => self.call_off(id, None, Cause::DependencyFailed(blocker), now),
-            None => self.review(id, now),
-        }
+        self.register_dependencies(id, now);
+        self.review(id, now);
         Ok(id)
     }
 

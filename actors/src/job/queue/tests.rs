@@ -33,6 +33,7 @@ impl Disk {
             Change::Submitted(job) => _ = self.jobs.insert(job.record.id, (job, Standing::default())),
             Change::Standing(id, standing) => self.jobs.get_mut(&id).unwrap().1 = standing,
             Change::Task(task) => _ = self.tasks.insert(task.attempt.task, task),
+            Change::Altered(job) => self.jobs.get_mut(&job.record.id).unwrap().0 = job.clone(),
             Change::Requeued(task) => _ = self.tasks.remove(&task),
             Change::Shares(_)
             | Change::HostGone(_)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fairing_messages::job::Cause;
 use fairing_messages::request::{Allocation, Answer, Refusal, Reply, Target};
-use fairing_messages::{HostName, IndexSet, JobId, TaskId, Timestamp};
+use fairing_messages::{AttemptId, HostName, IndexSet, JobId, StepId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue};
 use crate::endpoint::LinkEvent;
@@ -14,10 +14,12 @@ use crate::job::{Caller, Ticket};
 /// How long a foreground job waits for its client once the client's agent can be reached.
 const ATTEND_WITHIN: Duration = Duration::from_secs(60);
 
-enum Watch {
+pub(super) enum Watch {
     End(BTreeSet<Target>),
     Allocation(TaskId),
     Attend(JobId),
+    /// It holds this step's slots, or else waits for some.
+    Step(AttemptId, Option<StepId>),
 }
 
 #[derive(Default)]
@@ -43,23 +45,30 @@ impl Watchers {
         self.unattended.values().filter_map(|&(_, by)| by).min()
     }
 
-    /// Returns the job that the ticket attended.
-    fn close(&mut self, ticket: &Ticket) -> Option<JobId> {
-        match self.open.remove(ticket)? {
+    pub fn open(&mut self, ticket: Ticket, watch: Watch) {
+        self.open.insert(ticket, watch);
+    }
+
+    fn close(&mut self, ticket: &Ticket) -> Option<Watch> {
+        let watch = self.open.remove(ticket)?;
+        match &watch {
             Watch::End(targets) => {
                 targets.iter().for_each(|target| _ = self.ends.get_mut(target).map(|all| all.remove(ticket)))
             }
-            Watch::Allocation(task) => _ = self.allocations.get_mut(&task).map(|all| all.remove(ticket)),
-            Watch::Attend(id) => return self.attendants.remove(&id).and(Some(id)),
+            Watch::Allocation(task) => _ = self.allocations.get_mut(task).map(|all| all.remove(ticket)),
+            Watch::Attend(id) => _ = self.attendants.remove(id)?,
+            Watch::Step(..) => {}
         }
-        None
+        Some(watch)
     }
 }
 
 impl Queue {
     pub fn on_hang_up(&mut self, ticket: &Ticket, now: Timestamp) {
-        if let Some(id) = self.watchers.close(ticket) {
-            self.call_off(id, None, Cause::Abandoned, now);
+        match self.watchers.close(ticket) {
+            Some(Watch::Attend(id)) => self.call_off(id, None, Cause::Abandoned, now),
+            Some(Watch::Step(attempt, held)) => self.step_left(ticket, attempt, held, false),
+            _ => {}
         }
     }
 
@@ -69,12 +78,15 @@ impl Queue {
             LinkEvent::Up(host) => (host, Some(now + ATTEND_WITHIN)),
             LinkEvent::Lost(host) => (host, None),
         };
-        let watchers = &mut self.watchers;
-        let lost = watchers.open.keys().filter(|ticket| give_up.is_none() && ticket.host == host);
+        let lost = self.watchers.open.keys().filter(|ticket| give_up.is_none() && ticket.host == host);
         for ticket in lost.cloned().collect::<Vec<_>>() {
-            watchers.close(&ticket).into_iter().for_each(|id| watchers.expect_attendant(id, host.clone()));
+            match self.watchers.close(&ticket) {
+                Some(Watch::Attend(id)) => self.watchers.expect_attendant(id, host.clone()),
+                Some(Watch::Step(attempt, held)) => self.step_left(&ticket, attempt, held, true),
+                _ => {}
+            }
         }
-        watchers
+        self.watchers
             .unattended
             .values_mut()
             .filter(|(origin, _)| *origin == host)
@@ -125,12 +137,7 @@ impl Queue {
         let allowed = self.live(task.job.into()).and_then(|job| {
             let is_real = |job: &&Job| job.has_live_task(task.index) && !job.spec().resources.is_simulated;
             let job = job.filter(is_real).ok_or(Refusal::NotRunning)?;
-            caller.must_own(&job.definition.record)?;
-            let on_its_host = job
-                .running
-                .get(&task.index)
-                .is_some_and(|running| running.occupied.contains_key(&caller.host));
-            if on_its_host { Ok(()) } else { caller.must_be_trusted() }
+            self.may_start_steps(caller, job, task.index)
         });
         if let Err(refusal) = allowed {
             return self.answer(ticket, Err(refusal));
@@ -138,6 +145,13 @@ impl Queue {
         self.watchers.allocations.entry(task).or_default().insert(ticket.clone());
         self.watchers.open.insert(ticket, Watch::Allocation(task));
         self.offer_allocation(task);
+    }
+
+    pub(super) fn may_start_steps(&self, caller: &Caller, job: &Job, index: u32) -> Result<(), Refusal> {
+        caller.must_own(&job.definition.record)?;
+        let on_its_host =
+            job.running.get(&index).is_some_and(|running| running.occupied.contains_key(&caller.host));
+        if on_its_host { Ok(()) } else { caller.must_be_trusted() }
     }
 
     /// Steps are launched from host to host, so none may start before every host expects it.
@@ -208,16 +222,8 @@ impl Queue {
         }
     }
 
-    fn answer(&mut self, ticket: Ticket, answer: Answer) {
+    pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer) {
         self.watchers.open.remove(&ticket);
         self.batch.effects.push(Effect::Answer(ticket, answer));
-    }
-}
-
-impl Job {
-    fn has_live_task(&self, index: u32) -> bool {
-        self.running.contains_key(&index)
-            || self.standing.requeued.contains_key(&index)
-            || self.standing.pending.contains(index)
     }
 }

@@ -1,0 +1,235 @@
+//! The jobs that wait for nothing but resources, and one scheduling pass over them.
+//!
+//! Jobs of one account that ask for the same form a group, and only its first stands in the fair-share
+//! line. What keeps that one from starting keeps them all, so a pass costs the same however long the queue.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fairing_messages::job::{JobRecord, Needs, Resources};
+use fairing_messages::request::Holder;
+use fairing_messages::{JobId, Timestamp};
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+
+use super::Queue;
+use crate::schedule::Want;
+use crate::share::{Account, FairShare};
+
+/// What a pass may spend on jobs that do not fit, in hosts examined. If that is not enough to look at
+/// them all, a deep pass follows.
+const BUDGET: u64 = 1_000;
+const DEEP_BUDGET: u64 = 400_000;
+const DEEP_PASS_AFTER: Duration = Duration::from_millis(200);
+const COST_OF_A_JOB: u64 = 20;
+
+/// All that decides where a task fits.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    resources: Resources,
+    needs: Option<Box<Needs>>,
+    queue: String,
+}
+
+type Rank = (Reverse<i32>, JobId);
+
+/// What a group has stepped out of the line for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Await {
+    Hosts,
+    Quota(Holder),
+}
+
+struct Group {
+    key: (Account, Arc<Shape>),
+    jobs: BTreeSet<Rank>,
+    awaits: Option<Await>,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    groups: Slab<Group>,
+    numbers: HashMap<(Account, Arc<Shape>), usize>,
+    aside: HashMap<Await, HashSet<usize>>,
+    pub hosts_have_changed: bool,
+    pub deep_pass_at: Option<Timestamp>,
+}
+
+impl Group {
+    fn standing(&self) -> Option<Rank> {
+        self.jobs.first().copied().filter(|_| self.awaits.is_none())
+    }
+
+    /// Keeps the fair-share line in step with the change.
+    fn change(&mut self, shares: &mut FairShare, change: impl FnOnce(&mut Self)) {
+        let before = self.standing();
+        change(self);
+        if before != self.standing() {
+            for (rank, is_ready) in [(before, false), (self.standing(), true)] {
+                rank.inspect(|&(Reverse(priority), job)| {
+                    shares.set_ready(job, self.key.0, priority, is_ready)
+                });
+            }
+        }
+    }
+}
+
+impl Line {
+    /// Returns the job's group.
+    pub fn enter(&mut self, job: &JobRecord, account: Account, shares: &mut FairShare) -> usize {
+        let spec = &job.spec;
+        let shape = Shape { resources: spec.resources, needs: spec.needs.clone(), queue: spec.queue.clone() };
+        let number = *self.numbers.entry((account, shape.into())).or_insert_with_key(|key| {
+            self.groups.insert(Group { key: key.clone(), jobs: BTreeSet::new(), awaits: None })
+        });
+        self.groups[number].change(shares, |group| _ = group.jobs.insert((Reverse(spec.priority), job.id)));
+        number
+    }
+
+    pub fn leave(&mut self, job: &JobRecord, number: usize, shares: &mut FairShare) {
+        self.groups[number]
+            .change(shares, |group| _ = group.jobs.remove(&(Reverse(job.spec.priority), job.id)));
+        if self.groups[number].jobs.is_empty() {
+            let Group { key, awaits, .. } = self.groups.remove(number);
+            self.numbers.remove(&key);
+            awaits.and_then(|what| self.aside.get_mut(&what)).map(|groups| groups.remove(&number));
+        }
+    }
+
+    pub fn first_of(&self, number: usize) -> Option<JobId> {
+        self.groups[number].jobs.first().map(|&(_, job)| job)
+    }
+
+    fn step_aside(&mut self, number: usize, what: Await, shares: &mut FairShare) {
+        self.aside.entry(what.clone()).or_default().insert(number);
+        self.groups[number].change(shares, |group| group.awaits = Some(what));
+    }
+
+    pub fn call_back(&mut self, what: &Await, shares: &mut FairShare) {
+        for number in self.aside.remove(what).unwrap_or_default() {
+            self.groups[number].change(shares, |group| group.awaits = None);
+        }
+    }
+
+    /// A task of this job has given its resources back.
+    pub fn quota_freed(&mut self, job: &JobRecord, shares: &mut FairShare) {
+        if !self.aside.is_empty() {
+            let holders = [Holder::User(job.owner.name.clone())]
+                .into_iter()
+                .chain(job.spec.project.clone().map(Holder::Project));
+            holders.for_each(|holder| self.call_back(&Await::Quota(holder), shares));
+        }
+    }
+
+    pub fn call_all_back(&mut self, shares: &mut FairShare) {
+        self.aside.keys().cloned().collect::<Vec<_>>().iter().for_each(|what| self.call_back(what, shares));
+    }
+}
+
+/// What became of a job that was tried.
+enum Try {
+    Started,
+    Awaits(Await),
+    DoesNotFit,
+}
+
+impl Queue {
+    pub(super) fn schedule(&mut self, now: Timestamp) {
+        while let Some((_, id)) = self.beginnings.first().copied().filter(|&(at, _)| at <= now) {
+            self.beginnings.pop_first();
+            self.line_up(id, now);
+        }
+        if std::mem::take(&mut self.line.hosts_have_changed) {
+            self.line.call_back(&Await::Hosts, &mut self.shares);
+        }
+        self.serve_reservations(now);
+
+        let rules = self.cluster.rules().clone();
+        let is_deep = self.line.deep_pass_at.take_if(|at| *at <= now).is_some();
+        let mut budget = if is_deep { DEEP_BUDGET } else { BUDGET };
+        let mut misfits = HashSet::default();
+        while let Some(id) = self.shares.offer(now) {
+            let job = &self.jobs[&id];
+            let (definition, Some(group)) = (job.definition.clone(), job.group) else { break };
+            let uid = Some(definition.record.owner.uid).filter(|&uid| self.cluster.singles_out(uid));
+            let (shape, examined) =
+                ((self.line.groups[group].key.1.clone(), uid), self.cluster.hosts_examined());
+            if !misfits.contains(&shape) {
+                match self.try_to_start(id, now) {
+                    Try::Started => continue,
+                    Try::Awaits(what) => {
+                        self.line.step_aside(group, what, &mut self.shares);
+                        continue;
+                    }
+                    Try::DoesNotFit if !rules.backfill => break,
+                    Try::DoesNotFit => self.cluster.reserve(&Want::of(&definition.record, &rules), now),
+                }
+                misfits.insert(shape);
+            }
+            budget = budget.saturating_sub(COST_OF_A_JOB + self.cluster.hosts_examined() - examined);
+            if !self.cluster.has_free_slots() {
+                break;
+            } else if budget == 0 {
+                self.line.deep_pass_at =
+                    self.line.deep_pass_at.or((!is_deep).then(|| now.after(DEEP_PASS_AFTER)));
+                break;
+            }
+            self.shares.skip();
+        }
+        self.shares.end_pass();
+        self.cluster.end_pass();
+    }
+
+    /// A job that has been gathering resources goes first, wherever it stands in line by now.
+    fn serve_reservations(&mut self, now: Timestamp) {
+        for (id, is_stale) in self.cluster.begin_pass(now) {
+            match self.try_to_start(id, now) {
+                Try::Started | Try::Awaits(_) => self.cluster.unreserve(id),
+                Try::DoesNotFit if is_stale => {
+                    let rules = self.cluster.rules().clone();
+                    self.cluster.replan(&Want::of(&self.jobs[&id].definition.record, &rules), now);
+                }
+                Try::DoesNotFit => {}
+            }
+        }
+    }
+
+    fn try_to_start(&mut self, id: JobId, now: Timestamp) -> Try {
+        let (record, rules) = (&self.jobs[&id].definition.record, self.cluster.rules());
+        let want = Want::of(record, rules);
+        let over_quota = |seats| self.quotas.check_start(record, seats, &rules.limits);
+        if let Some(excess) = over_quota(None) {
+            return Try::Awaits(Await::Quota(excess.holder));
+        }
+        let Some(seats) = self.cluster.place(&want, now) else {
+            return if self.cluster.could_meet(&want) { Try::DoesNotFit } else { Try::Awaits(Await::Hosts) };
+        };
+        if let Some(excess) = over_quota(Some(&seats)) {
+            // Packed onto fewer hosts it may keep within its limit, so an end of its own is not all that helps.
+            return if excess.held > 0 { Try::Awaits(Await::Quota(excess.holder)) } else { Try::DoesNotFit };
+        }
+        self.start(id, seats, now);
+        Try::Started
+    }
+
+    /// Puts the job in the line or takes it out, as its state now demands.
+    pub(super) fn line_up(&mut self, id: JobId, now: Timestamp) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        if !job.has_waiting_tasks() || job.own_obstacle(now).is_some() {
+            self.leave_line(id);
+        } else if job.group.is_none() {
+            job.group = Some(self.line.enter(&job.definition.record, job.account, &mut self.shares));
+        }
+    }
+
+    pub(super) fn leave_line(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(group) = job.group.take()
+        {
+            self.line.leave(&job.definition.record, group, &mut self.shares);
+            self.cluster.unreserve(id);
+        }
+    }
+}
