@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod dialect;
 mod options;
 mod perftest;
 mod rows;

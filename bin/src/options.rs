@@ -117,7 +117,10 @@ impl Dependencies {
             (self.after_any, After::Any),
             (self.after_each, After::EachTask),
         ];
-        kinds.into_iter().flat_map(|(all, after)| all.into_iter().map(move |on| Dependency { on, after })).collect()
+        kinds
+            .into_iter()
+            .flat_map(|(all, after)| all.into_iter().map(move |on| Dependency { on, after }))
+            .collect()
     }
 }
 

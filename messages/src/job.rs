@@ -118,6 +118,14 @@ pub struct Array {
     pub limit: Option<u32>,
 }
 
+/// The scheduler whose commands a job was submitted with. It decides the job's variables, and nothing else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dialect {
+    pub name: String,
+    /// What only those commands care about, such as a comment. Any user may see it.
+    pub notes: BTreeMap<String, String>,
+}
+
 /// A signal that comes before the time limit does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
@@ -139,6 +147,7 @@ pub struct JobSpec {
     pub priority: i32,
     pub begin: Option<Timestamp>,
     pub rerun: bool,
+    pub dialect: Option<Box<Dialect>>,
     pub warning: Option<Warning>,
     /// Where a batch job writes. A foreground job has no files and no program: its client starts a step.
     pub files: Option<OutputFiles>,

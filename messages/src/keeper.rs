@@ -48,6 +48,8 @@ pub struct Launch {
     /// An earlier attempt may have run, so its output is kept.
     pub is_rerun: bool,
     pub slots: u32,
+    /// In bytes. 0 is no limit.
+    pub memory: u64,
     pub gpus: Vec<u32>,
 }
 

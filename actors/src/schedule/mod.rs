@@ -13,8 +13,6 @@ mod reservation;
 mod rules;
 mod steps;
 mod stock;
-#[cfg(test)]
-mod tests;
 
 pub use cluster::Cluster;
 pub use placement::Want;

@@ -45,7 +45,7 @@ pub fn token(options: &Token) -> Result<u8> {
 
 pub fn local(Local { hosts, slots, config, command }: &Local) -> Result<u8> {
     let cluster = LocalCluster::start(*hosts, *slots, config.as_deref())?;
-    Ok(match cluster.run(&command[0], &command[1..], &super::dialect::names()) {
+    Ok(match cluster.run(&command[0], &command[1..], &crate::dialect::names()) {
         Ok((status, died_of_ctrl_c)) => {
             drop(cluster);
             if died_of_ctrl_c {

@@ -40,7 +40,9 @@ fn step_wish(asked: Alteration, overlap: bool) -> Result<StepWish> {
         ("--signal", warning.is_some()),
     ];
     if let Some((option, _)) = options.into_iter().find(|&(_, is_given)| is_given) {
-        bail!("inside a job this is a step, and {option} is for whole jobs; unset FAIRING_JOB_ID to run as a new job");
+        bail!(
+            "inside a job this is a step, and {option} is for whole jobs; unset FAIRING_JOB_ID to run as a new job"
+        );
     }
     Ok(StepWish { wish, hosts: needs.hosts, not_hosts: needs.not_hosts, overlap })
 }
@@ -57,7 +59,7 @@ pub fn run(options: Run) -> Result<u8> {
     let mut program = current_program(options.program.into_iter().map(OsText::from).collect(), None)?;
     let mut client = match &embedded {
         Some(cluster) => {
-            program.environment.set("PATH", cluster.search_path(&super::dialect::names())?);
+            program.environment.set("PATH", cluster.search_path(&crate::dialect::names())?);
             Client::connect(cluster.home(), wording::notice)?
         }
         None => connect()?,
@@ -67,7 +69,9 @@ pub fn run(options: Run) -> Result<u8> {
     let (job, outcome) = match current_task().filter(|_| embedded.is_none()) {
         Some(task) => (
             task.job,
-            client.run_step(task, step_wish(asked, options.overlap)?, step).map_err(|error| blame_variable(task, error))?,
+            client
+                .run_step(task, step_wish(asked, options.overlap)?, step)
+                .map_err(|error| blame_variable(task, error))?,
         ),
         None => client.run_job(spec, step)?,
     };
@@ -135,7 +139,8 @@ pub fn submit(options: Submit) -> Result<u8> {
 
     let mut client = connect()?;
     // The queue forgets which tasks a job had once it has ended, so only its record can tell.
-    let tasks: Vec<Target> = after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
+    let tasks: Vec<Target> =
+        after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
     rows::fetch(&mut client, &tasks, true)?;
     let id = client.submit(JobSpec { array, after, rerun, files, ..spec }, Some(program), hold)?;
     writeln!(std::io::stdout(), "{id}")?;

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::dialect;
+use crate::dialect;
 
 /// Another scheduler's real commands may be there, so only links to a `fairing` are replaced.
 pub fn make(folder: &Path) -> Result<u8> {
     let binary = std::env::current_exe()?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let links = dialect::names().map(|name| folder.join(name));
+    let links: Vec<_> = dialect::names().iter().map(|name| folder.join(name)).collect();
     for link in links.iter().filter(|link| link.symlink_metadata().is_ok()) {
         if !link.read_link().is_ok_and(|target| target.file_name() == binary.file_name()) {
             bail!(

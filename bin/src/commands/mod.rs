@@ -1,15 +1,13 @@
 //! One function for each command. Each returns the exit status.
 
 mod cluster;
-#[path = "../dialect/mod.rs"]
-mod dialect;
 mod fences;
 pub mod hosts;
 mod inspect;
-mod launch;
+pub mod launch;
 mod links;
 pub mod shares;
-mod steer;
+pub mod steer;
 pub mod store;
 
 use anyhow::{Context, Result};
@@ -19,7 +17,7 @@ use fairing_node::client::Client;
 use fairing_node::home::Home;
 
 use crate::cli::{Cli, Command};
-use crate::wording;
+use crate::{dialect, wording};
 
 pub fn main() -> Result<u8> {
     if let Some(status) = dialect::run() {
@@ -57,7 +55,7 @@ pub fn main() -> Result<u8> {
     }
 }
 
-fn connect() -> Result<Client> {
+pub fn connect() -> Result<Client> {
     let home = Home::for_client().context(
         "no cluster is set up here; start `fairing agent`, set FAIRING_DIR, or use `fairing local`",
     )?;

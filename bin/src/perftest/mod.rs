@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use fairing_node::config::parse_size;
+use fairing_messages::Size;
 use fairing_node::rank::{Blocking, Transports, WithinHost};
 
 use crate::table;
@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(long)]
     test: Option<Test>,
     /// The size of a message [default: 1M for bandwidth, and else 8]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| text.parse().or_else(|_| parse_size(text)))]
+    #[arg(long, value_name = "BYTES", value_parser = |text: &str| text.parse().or_else(|_| text.parse().map(|Size(bytes)| bytes)))]
     size: Option<u64>,
     /// Print each result as a line of JSON
     #[arg(long)]

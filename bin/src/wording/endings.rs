@@ -37,7 +37,9 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
         (Some(Cause::Shutdown), _) => "lost: the keeper on its host was shut down".into(),
         (Some(Cause::Unmet(Dependency { on, after })), _) => match after {
             After::Failure => format!("cancelled because job {} did not fail", target(*on)),
-            After::EachTask => format!("cancelled because the matching task of job {} did not succeed", on.job),
+            After::EachTask => {
+                format!("cancelled because the matching task of job {} did not succeed", on.job)
+            }
             After::Success | After::Any => format!("cancelled because job {} did not succeed", target(*on)),
         },
         (Some(Cause::Requeued), _) => "requeued".into(),

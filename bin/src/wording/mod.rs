@@ -29,7 +29,9 @@ pub fn notice(notice: Notice) {
         Notice::AgentAway => "waiting for this host's agent to come back".into(),
         Notice::ManagerAway => "waiting for the manager to come back".into(),
         Notice::Queued(job) => format!("job {job} is waiting to start; `fairing why {job}` says for what"),
-        Notice::StepWaits(job) => format!("waiting for the other steps of job {job} to leave room; --overlap would not"),
+        Notice::StepWaits(job) => {
+            format!("waiting for the other steps of job {job} to leave room; --overlap would not")
+        }
         Notice::Unanswered(silent) => format!("no answer from {}", hosts(&silent)),
     });
 }

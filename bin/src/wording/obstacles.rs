@@ -30,7 +30,9 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
         Some(Obstacle::Impossible(why)) => format!("waiting for the cluster to change: {}", shortfall(why)),
         Some(Obstacle::Resources { lack: Lack::Reserved(job), .. }) => {
             let short = if wanted.time.is_some() { "a shorter" } else { "a short" };
-            format!("waiting because what is free is reserved for job {job}; {short} --time may let it go first")
+            format!(
+                "waiting because what is free is reserved for job {job}; {short} --time may let it go first"
+            )
         }
         Some(Obstacle::Resources { lack, behind, start }) => {
             let behind = behind.map(|job| format!("behind job {job} ")).unwrap_or_default();

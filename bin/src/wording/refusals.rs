@@ -74,8 +74,12 @@ pub(super) fn shortfall(shortfall: &Shortfall) -> String {
         Shortfall::NoSuchHosts { ref queue, ref needs } => {
             let Needs { features, hosts, not_hosts, .. } = needs.as_deref().cloned().unwrap_or_default();
             let features = features.into_iter().map(|feature| format!("has the feature {feature}"));
-            let lists = hosts.map(|list| format!("is among {list}")).into_iter().chain(not_hosts.map(|list| format!("is outside {list}")));
-            let tests: Vec<String> = ["offers slots".into()].into_iter().chain(features).chain(lists).collect();
+            let lists = hosts
+                .map(|list| format!("is among {list}"))
+                .into_iter()
+                .chain(not_hosts.map(|list| format!("is outside {list}")));
+            let tests: Vec<String> =
+                ["offers slots".into()].into_iter().chain(features).chain(lists).collect();
             format!("no host of the queue {queue} {}", tests.join(" and "))
         }
         Shortfall::Consumable { ref name, wanted, largest, is_pooled } => match is_pooled {
@@ -83,7 +87,11 @@ pub(super) fn shortfall(shortfall: &Shortfall) -> String {
             false => format!("it needs {wanted} of {name} on a host, and the most that one has is {largest}"),
         },
         Shortfall::MemoryPerSlot { slots, each, largest } => {
-            format!("it needs {slots} × {} of memory on a host, and the largest has {}", size(each), size(largest))
+            format!(
+                "it needs {slots} × {} of memory on a host, and the largest has {}",
+                size(each),
+                size(largest)
+            )
         }
         Shortfall::Cpus { wanted, largest } => {
             format!("a rank needs {wanted} slots, and the largest host has {largest}")
@@ -114,9 +122,15 @@ pub(super) fn shortfall(shortfall: &Shortfall) -> String {
 
 fn shortfall_in_job(lack: &Shortfall) -> String {
     match *lack {
-        Shortfall::NoHosts | Shortfall::NoSuchHosts { .. } | Shortfall::Consumable { .. } => "the job has none of those hosts".into(),
+        Shortfall::NoHosts | Shortfall::NoSuchHosts { .. } | Shortfall::Consumable { .. } => {
+            "the job has none of those hosts".into()
+        }
         Shortfall::MemoryPerSlot { slots, each, largest } => {
-            format!("it needs {slots} × {} of memory on a host, and the job has {}", size(each), size(largest))
+            format!(
+                "it needs {slots} × {} of memory on a host, and the job has {}",
+                size(each),
+                size(largest)
+            )
         }
         Shortfall::Cpus { wanted, largest } => {
             format!("a rank needs {wanted} slots, and the job has at most {largest} on a host")

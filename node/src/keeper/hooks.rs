@@ -16,7 +16,7 @@ pub fn add_facts(added: &mut Added, grant: &Grant, outcome: Option<&Outcome>) {
     added.set("FAIRING_JOB_UID", record.owner.uid.to_string());
     added.set("FAIRING_JOB_QUEUE", &record.spec.queue);
     added.set("FAIRING_JOB_SLOTS", grant.slots.to_string());
-    added.set("FAIRING_JOB_MEMORY", record.spec.resources.memory.to_string());
+    added.set("FAIRING_JOB_MEMORY", grant.memory.to_string());
     if let Some(project) = &record.spec.project {
         added.set("FAIRING_JOB_PROJECT", project);
     }

@@ -138,7 +138,6 @@ fn mistakes_about_tasks_steps_and_interpreters() {
     cluster.fairing("cancel 1.2").ok();
     cluster.fairing("cancel 1.77").run().complains("job 1 has no task 77");
     cluster.fairing("logs 1.2").run().complains("never started: cancelled");
-    cluster.fairing("submit --after 1.2 -- true").run().fails().says("takes whole jobs");
     cluster.fairing("run true").env("FAIRING_JOB_ID", "1").run().complains("FAIRING_JOB_ID names job 1");
     cluster.fairing("run fairing run -n 2 true").run().fails().says("the job has room for 1");
     cluster.command("sh").arg("-c").arg("echo '#!/nonesuch' > script; chmod +x script").ok();

@@ -4,6 +4,7 @@ mod durability;
 mod errors;
 mod hosts;
 mod leftovers;
+mod policy;
 mod private_clusters;
 mod queue;
 mod scripts;

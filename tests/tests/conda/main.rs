@@ -1,4 +1,5 @@
 //! Open MPI 5 and MPICH 5 from conda-forge.
+#![cfg(feature = "conda")]
 
 use fairing_tests::harness::Toolchain::{CondaMpich, CondaOpenMpi, OpenMpi};
 use fairing_tests::harness::{Cluster, Toolchain, conda_prefix, mpi_turn};

@@ -1,4 +1,5 @@
 //! Fairing beside real Slurm.
+#![cfg(feature = "peers")]
 
 use fairing_tests::harness::Toolchain::{Mpich, OpenMpi};
 use fairing_tests::harness::{Cluster, Command, Namespace, Network, Sandbox, mpi_turn, source_path};

@@ -1,4 +1,5 @@
 //! What only root can set up: other users, network namespaces and cgroups.
+#![cfg(feature = "root")]
 
 mod confinement;
 mod namespaces;

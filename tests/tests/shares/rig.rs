@@ -98,13 +98,17 @@ impl Rig {
 
     pub fn start(&mut self, id: JobId) -> JobId {
         let job = self.jobs.get_mut(&id).unwrap();
+        let wanted = job.record.spec.resources;
         let seat = Seat {
             host: job.record.origin.clone(),
             keeper: KeeperId(0, 0),
             ranks: 1,
-            gpus: Vec::new(),
+            slots: wanted.ranks * wanted.cpus,
+            memory: wanted.memory,
+            gpus: (0..wanted.gpus).collect(),
             usage: Default::default(),
         };
+        let holding = Holding::of(std::slice::from_ref(&seat));
         let (attempt, started) = (attempt(id), Some(self.now));
         job.task = Some(TaskRecord {
             attempt,
@@ -115,7 +119,7 @@ impl Rig {
             outcome: None,
             ended: None,
         });
-        self.shares.started(attempt, job.account, Holding::of(&job.record.spec.resources, 1), self.now);
+        self.shares.started(attempt, job.account, holding, self.now);
         self.shares.set_ready(id, job.account, job.priority, false);
         id
     }

@@ -51,6 +51,7 @@ pub struct Grant {
     pub settings: Arc<HostSettings>,
     pub is_rerun: bool,
     pub slots: u32,
+    pub memory: u64,
     /// Which of the host's slots, counted from 0. There are none unless it is bound.
     pub cores: Vec<u32>,
     pub gpus: Vec<u32>,
@@ -58,7 +59,7 @@ pub struct Grant {
 
 impl Grant {
     pub fn memory_limit(&self) -> Option<u64> {
-        Some(self.definition.record.spec.resources.memory).filter(|&limit| limit > 0)
+        Some(self.memory).filter(|&limit| limit > 0)
     }
 }
 

@@ -139,6 +139,7 @@ impl Rig {
 
     fn launch(&mut self, job: u64, spec: JobSpec, first: bool) {
         let (owner, slots) = (User { uid: 7, gid: 7, name: "ann".into() }, spec.resources.ranks);
+        let memory = spec.resources.memory;
         let record =
             JobRecord { id: JobId(job), owner, origin: HostName::least(), submitted: Timestamp(0), spec };
         self.order(Order::Define(Arc::new(Definition {
@@ -152,6 +153,7 @@ impl Rig {
             first,
             is_rerun: false,
             slots,
+            memory,
             gpus: Vec::new(),
         }));
     }

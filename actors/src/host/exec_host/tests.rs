@@ -119,8 +119,15 @@ impl Rig {
             spec: JobSpec { rerun, ..JobSpec::default() },
         };
         let definition = Definition { record, key: JobKey([0; 16]), program: None }.into();
-        let launch =
-            Launch { attempt, keeper: KEEPER, first: true, is_rerun: false, slots: 1, gpus: Vec::new() };
+        let launch = Launch {
+            attempt,
+            keeper: KEEPER,
+            first: true,
+            is_rerun: false,
+            slots: 1,
+            memory: 0,
+            gpus: Vec::new(),
+        };
         self.assign(Assignment::Launch { definition, launch });
         attempt
     }

@@ -227,6 +227,7 @@ impl Job {
             first: position == 0,
             is_rerun: record.earlier_runs > 0,
             slots: seat.slots,
+            memory: seat.memory,
             gpus: seat.gpus.clone(),
         };
         let (launch, host) =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fairing_messages::host::{Capacity, Confinement, Enforcer, Hardware, HostRecord, Profile, Tracking};
-use fairing_messages::job::{Array, Exit, OutputFiles, Program, User};
+use fairing_messages::job::{After, Array, Exit, OutputFiles, Program, User};
 use fairing_messages::peer::{RequestId, SessionId};
 use fairing_messages::report::{FromHost, ToHost};
 use fairing_messages::request::{JobRequest, Reply, Submission, Target};
@@ -56,8 +56,7 @@ impl Disk {
                 .collect(),
             unsuccessful: ended
                 .iter()
-                .filter(|(_, standing)| standing.unsuccessful > 0)
-                .map(|(job, _)| job.record.id)
+                .filter_map(|(job, standing)| Some((job.record.id, standing.failures()?)))
                 .collect(),
             recent: self.jobs.values().map(|(job, _)| (NOW, 0, job.key, job.record.id)).collect(),
             hosts: vec![record()],
@@ -128,7 +127,7 @@ impl World {
     fn new() -> Self {
         let (clock, disk) = (Instant::now(), Disk::default());
         Self {
-            queue: Queue::recover(&mut disk.recover(), ShareSettings::default(), NOW),
+            queue: Queue::recover(&mut disk.recover(), &Settings::default(), NOW),
             host: ExecHost::new(record(), settings(), clock),
             custody: keeper(0),
             keepers: 0,
@@ -168,7 +167,10 @@ impl World {
             Move::Submit { key, tasks, after, rerun } => {
                 let array = Some(Array { indexes: (0..tasks).into(), limit: Some(2) });
                 let (after, files) = (
-                    after.map(JobId).into_iter().collect(),
+                    after
+                        .map(|job| Dependency { on: JobId(job).into(), after: After::Success })
+                        .into_iter()
+                        .collect(),
                     Some(OutputFiles { stdout: "/".into(), stderr: None }),
                 );
                 let spec = JobSpec { name: "job".into(), array, after, rerun, files, ..JobSpec::default() };
@@ -208,7 +210,7 @@ impl World {
             }
             Move::RestartManager => {
                 (self.queue, self.host) = (
-                    Queue::recover(&mut self.disk.recover(), ShareSettings::default(), NOW),
+                    Queue::recover(&mut self.disk.recover(), &Settings::default(), NOW),
                     ExecHost::new(record(), settings(), self.clock),
                 );
                 self.commit();
@@ -282,9 +284,11 @@ impl World {
         assert!(*starts == 1 || spec.rerun && *starts <= unit.attempt.number, "{task:?} ran twice");
         assert!(self.running.iter().all(|other| other.attempt.task != task), "two attempts at once");
         assert!(
-            spec.after
-                .iter()
-                .all(|id| self.disk.jobs[id].1.ended.is_some() && self.disk.jobs[id].1.unsuccessful == 0)
+            spec.after.iter().map(|dependency| &dependency.on.job).all(|id| self.disk.jobs[id]
+                .1
+                .ended
+                .is_some()
+                && self.disk.jobs[id].1.unsuccessful == 0)
         );
         self.running.push(unit);
         assert!(self.running.len() <= SLOTS as usize);

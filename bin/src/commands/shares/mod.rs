@@ -11,8 +11,8 @@ use clap::{Args, Subcommand};
 use fairing_messages::share::{Edit, Report, Row};
 
 pub use self::manager::Manager;
-use super::dialect::gridengine::spool;
 use crate::cli::Format;
+use crate::dialect::gridengine::spool;
 use crate::{table, wording};
 
 const BAR_CELLS: usize = 20;

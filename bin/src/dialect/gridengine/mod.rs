@@ -17,3 +17,5 @@ use crate::wording::printable;
 fn remark(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&message.to_string()));
 }
+
+pub const COMMANDS: &[super::Command] = &[("qconf", qconf::main), ("sge_share_mon", share_mon::main)];

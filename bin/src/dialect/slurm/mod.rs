@@ -1,0 +1,3 @@
+//! Slurm's commands.
+
+pub const COMMANDS: &[super::Command] = &[];

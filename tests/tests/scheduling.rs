@@ -1,0 +1,283 @@
+//! Placement, backfill, limits and dependencies, in virtual time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fairing_actors::schedule::{HostRules, Limits, Quota, Rules};
+use fairing_messages::host::Capacity;
+use fairing_messages::job::{After, Array, Dependency, JobSpec, Needs, Resources, State};
+use fairing_messages::request::{Alteration, JobRequest, Target};
+use fairing_messages::{JobId, TaskId, Timestamp};
+use fairing_tests::farm::Farm;
+use proptest::prelude::*;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn at(count: u64) -> Timestamp {
+    Timestamp(count * 1000)
+}
+
+fn hosts(slots: &[u32]) -> Vec<Capacity> {
+    slots.iter().map(|&slots| Capacity { slots, memory: 8, gpus: 2, ..Capacity::default() }).collect()
+}
+
+/// Each job runs for its place in `lengths`, and later ones for the last.
+fn farm(slots: &[u32], lengths: &'static [u64]) -> Farm {
+    let length = move |task: TaskId| lengths[(task.job.0 as usize).min(lengths.len()) - 1];
+    Farm::new(hosts(slots), Rules::default(), Box::new(move |task| (seconds(length(task)), true)))
+}
+
+fn job(ranks: u32, time: Option<u64>) -> JobSpec {
+    JobSpec {
+        resources: Resources { ranks, time: time.map(seconds), ..Resources::default() },
+        ..JobSpec::default()
+    }
+}
+
+fn array(tasks: u32, spec: JobSpec) -> JobSpec {
+    JobSpec { array: Some(Array { indexes: (0..tasks).into(), limit: None }), ..spec }
+}
+
+#[test]
+fn ranks_are_packed_or_spread_as_asked() {
+    let placed = |ranks, hosts| {
+        let mut farm = farm(&[4, 2, 2, 4], &[1]);
+        farm.submit(
+            1,
+            JobSpec { resources: Resources { ranks, hosts, ..Resources::default() }, ..job(1, None) },
+        )
+        .unwrap();
+        let seats = &farm.tasks.first_key_value().unwrap().1.seats;
+        seats.iter().map(|seat| format!("{}:{} ", seat.host, seat.ranks)).collect::<String>()
+    };
+    assert_eq!(placed(1, None), "n2:1 ");
+    assert_eq!(placed(3, None), "n1:3 ");
+    assert_eq!(placed(9, None), "n1:4 n4:4 n2:1 ");
+    assert_eq!(placed(7, Some(3)), "n1:3 n2:2 n4:2 ");
+}
+
+#[test]
+fn only_what_cannot_delay_the_reservation_is_backfilled() {
+    let mut farm = farm(&[4], &[100, 10, 1000, 1000, 50, 1000]);
+    let [_, wide, long, endless, short] =
+        [job(2, Some(100)), job(4, Some(10)), job(1, Some(1000)), job(1, None), job(1, Some(100))]
+            .map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(200));
+    assert_eq!([short, wide, long, endless].map(|id| farm.start_of(id)), [0, 100, 110, 110].map(Some));
+}
+
+#[test]
+fn a_long_job_may_use_what_the_reservation_does_not_need() {
+    let mut farm = farm(&[4], &[100, 10, 1000]);
+    let [_, wide, first, second] = [job(2, Some(100)), job(3, None), job(1, None), job(1, None)]
+        .map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(200));
+    assert_eq!([first, wide, second].map(|id| farm.start_of(id)), [0, 100, 110].map(Some));
+}
+
+#[test]
+fn without_backfill_nothing_passes_the_first_job() {
+    let rules = Rules { backfill: false, ..Rules::default() };
+    let mut farm = Farm::new(hosts(&[2]), rules, Box::new(|_| (seconds(10), true)));
+    let [_, _, short] =
+        [job(1, Some(99)), job(2, None), job(1, Some(10))].map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(100));
+    assert_eq!(farm.start_of(short), Some(20));
+}
+
+#[test]
+fn a_wide_job_starts_soon_among_endless_small_ones_even_if_its_owner_has_used_more() {
+    for (limit, small_jobs_owner) in [(None, 1), (None, 2), (Some(60), 2), (Some(86_400), 2)] {
+        let length =
+            |task: TaskId| if task.job == JobId(1) { 50 } else { 20 + u64::from(task.index * 7 % 31) };
+        let mut farm =
+            Farm::new(hosts(&[4; 4]), Rules::default(), Box::new(move |task| (seconds(length(task)), true)));
+        farm.submit(1, job(16, None)).unwrap();
+        farm.run_until(at(60));
+        let small = farm.submit(small_jobs_owner, array(1_000_000, job(1, limit))).unwrap();
+        farm.run_until(at(100));
+        let wide = farm.submit(1, JobSpec { priority: 1, ..job(16, None) }).unwrap();
+        farm.run_until(at(400));
+        assert!(farm.start_of(wide).is_some_and(|start| start < 220), "{limit:?}: {:?}", farm.start_of(wide));
+        assert!(farm.standings[&small].succeeded > 80, "the small jobs go on afterwards");
+    }
+}
+
+#[test]
+fn a_reservation_moves_away_from_a_task_that_never_ends() {
+    let length = |task: TaskId| if task.job == JobId(2) { 1 << 30 } else { 20 + u64::from(task.index % 7) };
+    let mut farm =
+        Farm::new(hosts(&[2, 2]), Rules::default(), Box::new(move |task| (seconds(length(task)), true)));
+    for spec in [array(3, job(1, None)), job(1, None), array(1_000_000, job(1, None))] {
+        farm.run_until(farm.now.after(seconds(1)));
+        farm.submit(1, spec).unwrap();
+    }
+    let resources = Resources { cpus: 2, ..Resources::default() };
+    let whole_host = farm.submit(2, JobSpec { resources, ..job(1, None) }).unwrap();
+    farm.run_until(at(3000));
+    assert!(farm.start_of(whole_host).is_some());
+}
+
+#[test]
+fn a_job_that_waits_for_a_licence_holds_up_no_other_and_is_not_starved() {
+    let rules = Rules { consumables: [("licence".into(), 2)].into(), ..Rules::default() };
+    let mut farm =
+        Farm::new(hosts(&[8]), rules, Box::new(|task| (seconds(10 + u64::from(task.index % 2) * 5), true)));
+    let licensed = |units| {
+        let needs = Needs { consumables: [("licence".into(), units)].into(), ..Needs::default() };
+        JobSpec { needs: Some(needs.into()), ..job(1, None) }
+    };
+    farm.submit(1, array(1000, licensed(1))).unwrap();
+    farm.run_until(at(1));
+    let [both, plain] = [licensed(2), job(4, None)].map(|spec| farm.submit(2, spec).unwrap());
+    farm.run_until(at(100));
+    assert_eq!([plain, both].map(|id| farm.start_of(id)), [Some(1), Some(15)]);
+}
+
+#[test]
+fn priority_and_start_time_can_be_changed() {
+    let mut farm = farm(&[1], &[10]);
+    let [_, early, late, timed] = [0, 0, 0, 500]
+        .map(|begin| farm.submit(1, JobSpec { begin: Some(at(begin)), ..job(1, None) }).unwrap());
+    let mut alter = |id: JobId, change: Alteration| {
+        farm.ask(1, JobRequest::Alter(vec![id.into()], change.into())).unwrap()
+    };
+    alter(late, Alteration { priority: Some(1), ..Alteration::default() });
+    alter(timed, Alteration { begin: Some(at(77)), ..Alteration::default() });
+    farm.run_until(at(1000));
+    assert_eq!([late, early, timed].map(|id| farm.start_of(id)), [10, 20, 77].map(Some));
+}
+
+#[test]
+fn a_chain_of_any_length_is_called_off_and_a_million_tasks_stay_ranges() {
+    let mut farm = farm(&[1], &[10]);
+    let after = |job: JobId, after| JobSpec {
+        after: vec![Dependency { on: job.into(), after }],
+        ..JobSpec::default()
+    };
+    let first = farm.submit(1, array(1_000_000, job(1, None))).unwrap();
+    let mut last = farm.submit(1, array(1_000_000, after(first, After::EachTask))).unwrap();
+    let second = last;
+    for _ in 0..20_000 {
+        last = farm.submit(1, after(last, After::Success)).unwrap();
+    }
+    farm.ask(1, JobRequest::Cancel(vec![first.into()])).unwrap();
+    assert!(farm.standings[&last].ended.is_some() && farm.standings[&second].unsuccessful == 1_000_000);
+    assert!(farm.tasks.len() <= 2);
+}
+
+fn specs() -> impl Strategy<Value = (u32, JobSpec)> {
+    let sizes = (1u32..7, prop::option::of(1u32..4), 1u32..3, 0u64..6, 0u64..3, 0u32..3);
+    let extras =
+        (prop::option::of(1u64..40), prop::bool::weighted(0.1), 0u64..3, 0u64..3, prop::bool::weighted(0.2));
+    let kinds = prop::sample::select(&[After::Success, After::Failure, After::Any, After::EachTask][..]);
+    let after = prop::collection::vec((1u64..12, prop::option::weighted(0.2, 0u32..3), kinds), 0..2);
+    (1u32..4, sizes, extras, after).prop_map(|(uid, sizes, extras, after)| {
+        let (
+            (ranks, hosts, cpus, memory, memory_per_slot, gpus),
+            (time, is_exclusive, disk, licence, is_fast),
+        ) = (sizes, extras);
+        let (hosts, time) = (hosts.map(|hosts| hosts.min(ranks)), time.map(seconds));
+        let resources = Resources {
+            ranks,
+            hosts,
+            cpus,
+            memory,
+            memory_per_slot,
+            gpus,
+            time,
+            is_exclusive,
+            is_simulated: false,
+        };
+        let consumables =
+            [("disk".into(), disk), ("licence".into(), licence)].into_iter().filter(|&(_, units)| units > 0);
+        let features = is_fast.then(|| "fast".into()).into_iter().collect();
+        let needs = Some(Needs { consumables: consumables.collect(), features, ..Needs::default() }.into());
+        let after = after
+            .into_iter()
+            .map(|(job, index, after)| Dependency { on: Target { job: JobId(job), index }, after });
+        (uid, array(3, JobSpec { resources, needs, after: after.collect(), ..JobSpec::default() }))
+    })
+}
+
+fn site() -> Rules {
+    let host = |disk, features: &[&str]| HostRules {
+        features: features.iter().map(|&name| name.into()).collect(),
+        consumables: [("disk".into(), disk)].into(),
+        ..HostRules::default()
+    };
+    Rules {
+        hosts: [("n[1-9]".parse().unwrap(), host(3, &[])), ("n[2-3]".parse().unwrap(), host(3, &["fast"]))]
+            .into(),
+        consumables: [("licence".into(), 3)].into(),
+        limits: Limits {
+            users: [("u1".into(), Quota { running: Some(2), ..Quota::default() })].into(),
+            ..Limits::default()
+        },
+        ..Rules::default()
+    }
+}
+
+proptest! {
+    #[test]
+    fn all_that_is_accepted_ends_and_nothing_is_overbooked_or_starts_too_soon(
+        slots in prop::collection::vec(0u32..8, 1..6),
+        jobs in prop::collection::vec((specs(), 0u64..8), 0..25),
+    ) {
+        let succeeds = |task: TaskId| !(task.job.0 + u64::from(task.index) * 3).is_multiple_of(7);
+        let script = move |task: TaskId| (seconds(1 + (task.job.0 * 5 + u64::from(task.index)) % 13), succeeds(task));
+        let (mut farm, mut accepted) = (Farm::new(hosts(&slots), site(), Box::new(script)), BTreeMap::new());
+        for ((uid, spec), pause) in jobs {
+            farm.run_until(farm.now.after(seconds(pause)));
+            accepted.extend(farm.submit(uid, spec.clone()).ok().map(|id| (id, (uid, spec))));
+        }
+        farm.run_until(at(100_000));
+        for id in accepted.keys() {
+            let standing = &farm.standings[id];
+            prop_assert!(standing.ended.is_some() && standing.succeeded + standing.unsuccessful == 3, "job {id}: {standing:?}");
+        }
+
+        let started = || farm.tasks.values().filter(|task| task.started.is_some());
+        for task in started() {
+            let (mut used, mut gpus) = (BTreeMap::<String, u64>::new(), BTreeSet::new());
+            for other in started().filter(|other| other.started <= task.started && task.started < other.ended) {
+                let (uid, spec) = &accepted[&other.attempt.task.job];
+                let needs = spec.needs.as_ref().unwrap();
+                let units = |name: &str| needs.consumables.get(name).copied().unwrap_or(0);
+                let mut take = |what: String, amount, most| {
+                    let all = used.entry(what.clone()).and_modify(|all| *all += amount).or_insert(amount);
+                    assert!(*all <= most, "{what} is overbooked");
+                };
+                take("licence".into(), units("licence"), 3);
+                take("u1".into(), u64::from(*uid == 1), 2);
+                prop_assert_eq!(other.seats.iter().map(|seat| seat.ranks).sum::<u32>(), spec.resources.ranks);
+                for seat in &other.seats {
+                    let number: usize = seat.host.as_str()[1..].parse().unwrap();
+                    let (all, asked) = (u64::from(slots[number - 1]), u64::from(seat.ranks * spec.resources.cpus));
+                    take(format!("slots of {number}"), if spec.resources.is_exclusive { all } else { asked }, all);
+                    take(format!("memory of {number}"), spec.resources.memory_for(asked), 8);
+                    take(format!("disk of {number}"), units("disk"), 3);
+                    prop_assert!(needs.features.is_empty() || matches!(number, 2 | 3));
+                    prop_assert_eq!(seat.gpus.len() as u32, spec.resources.gpus);
+                    prop_assert!(seat.gpus.iter().all(|&gpu| gpu < 2 && gpus.insert((number, gpu))));
+                }
+            }
+        }
+
+        // A task has run exactly if all its dependencies were met, and only after they were.
+        for (&job, index) in accepted.keys().flat_map(|job| (0..3).map(move |index| (job, index))) {
+            let start = farm.tasks.get(&TaskId { job, index }).and_then(|task| task.started);
+            let mut are_met = true;
+            for Dependency { on, after } in &accepted[&job].1.after {
+                let only = if *after == After::EachTask { Some(index) } else { on.index };
+                let theirs = only.map_or(0..3, |index| index..index + 1).map(|index| farm.tasks.get(&TaskId { job: on.job, index }));
+                prop_assert!(start.is_none() || theirs.clone().flatten().all(|task| task.ended <= start));
+                let is_success = theirs.clone().all(|task| task.is_some_and(|task| task.outcome.as_ref().unwrap().state() == State::Completed));
+                are_met &= *after == After::Any || is_success != (*after == After::Failure);
+            }
+            prop_assert_eq!(start.is_some(), are_met, "task {}.{}", job, index);
+        }
+    }
+}
