@@ -3,25 +3,21 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::mem::MaybeUninit;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-
-use rustix::fs::{CWD, Mode, OFlags, RawDir, RenameFlags};
+use std::time::{Duration, UNIX_EPOCH};
 
 use crate::sys::processes::entries;
 use crate::sys::removal::remove_tree;
 
 pub const SHARED_MEMORY: &str = "/dev/shm";
+/// Twice the longest tick of the kernel's clock for files.
+const CLOCK_GRAIN: Duration = Duration::from_millis(20);
 
-/// It is short, since programs put sockets in such folders, and a socket's path holds only 107 bytes.
-fn fresh_name(stem: &Path) -> PathBuf {
-    stem.with_added_extension(format!("{:010x}", u64::from_le_bytes(crate::random()) >> 24))
-}
-
+/// Its name is short, since programs put sockets in such folders, and a socket's path holds only 107 bytes.
 pub fn make(stem: &Path, owner: u32) -> io::Result<PathBuf> {
-    let path = fresh_name(stem);
+    let path = stem.with_added_extension(format!("{:010x}", u64::from_le_bytes(crate::random()) >> 24));
     DirBuilder::new().mode(0o700).create(&path)?;
     std::os::unix::fs::lchown(&path, Some(owner), None).inspect_err(|_| _ = fs::remove_dir(&path))?;
     Ok(path)
@@ -45,19 +41,12 @@ pub fn remove_all(stems: &[PathBuf]) {
 pub struct Temporary {
     stem: PathBuf,
     owner: u32,
-    state: Mutex<State>,
-}
-
-enum State {
-    Absent,
-    /// Left as it was found by an earlier task of the same array. Renaming it costs a fifth of a new one.
-    HandedOn(PathBuf),
-    Ready(PathBuf),
+    folder: Mutex<Option<Folder>>,
 }
 
 impl Temporary {
-    pub fn new(stem: PathBuf, owner: u32, handed_on: Option<PathBuf>) -> Self {
-        Self { stem, owner, state: Mutex::new(handed_on.map_or(State::Absent, State::HandedOn)) }
+    pub fn new(stem: PathBuf, owner: u32, handed_on: Option<Folder>) -> Self {
+        Self { stem, owner, folder: Mutex::new(handed_on) }
     }
 
     /// The folder that it is in.
@@ -66,46 +55,41 @@ impl Temporary {
     }
 
     pub fn path(&self) -> io::Result<PathBuf> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let path = match &*state {
-            State::Ready(path) => return Ok(path.clone()),
-            State::Absent => make(&self.stem, self.owner)?,
-            State::HandedOn(old) => {
-                let new = fresh_name(&self.stem);
-                let renamed = rustix::fs::renameat_with(CWD, old, CWD, &new, RenameFlags::NOREPLACE);
-                renamed.map(|()| new).or_else(|_| (remove(old), make(&self.stem, self.owner)).1)?
-            }
-        };
-        *state = State::Ready(path.clone());
-        Ok(path)
+        let mut folder = self.folder.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*folder {
+            Some(folder) => Ok(folder.path.clone()),
+            None => Ok(folder
+                .insert(Folder { path: make(&self.stem, self.owner)?, as_new_at: None })
+                .path
+                .clone()),
+        }
     }
 
     /// For when no launch is left that could need it.
-    pub fn take(&self) -> Option<PathBuf> {
-        match std::mem::replace(
-            &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner),
-            State::Absent,
-        ) {
-            State::Absent => None,
-            State::HandedOn(path) | State::Ready(path) => Some(path),
-        }
+    pub fn take(&self) -> Option<Folder> {
+        self.folder.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
-/// Whether it is still empty, private and its owner's.
-pub fn is_as_new(path: &Path, owner: u32) -> bool {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let Ok(folder) = rustix::fs::open(path, flags, Mode::empty()) else { return false };
-    // One that has been large stays slow to read.
-    let is_private = |found: rustix::fs::Stat| {
-        found.st_uid == owner && found.st_mode & 0o777 == 0o700 && found.st_size <= 4096
-    };
-    let mut buffer = [MaybeUninit::uninit(); 512];
-    let mut listing = RawDir::new(&folder, &mut buffer);
-    while let Some(entry) = listing.next() {
-        if !entry.is_ok_and(|entry| [c".", c".."].contains(&entry.file_name())) {
-            return false;
+pub struct Folder {
+    pub path: PathBuf,
+    /// Its inode and time of change when it was last found to be as new, which spares the next look.
+    as_new_at: Option<(u64, i64, i64)>,
+}
+
+impl Folder {
+    /// Whether it is still empty, private and its owner's.
+    pub fn is_as_new(&mut self, owner: u32) -> bool {
+        let Ok(found) = self.path.symlink_metadata() else { return false };
+        let stamp = (found.ino(), found.ctime(), found.ctime_nsec());
+        if self.as_new_at == Some(stamp) {
+            return true;
         }
+        // A change that follows another closely, or on a file system that counts seconds, may not show.
+        let changed = UNIX_EPOCH + Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
+        let is_settled = found.ctime_nsec() != 0 && changed.elapsed().is_ok_and(|age| age > CLOCK_GRAIN);
+        self.as_new_at = is_settled.then_some(stamp);
+        let is_empty = || fs::read_dir(&self.path).is_ok_and(|mut entries| entries.next().is_none());
+        found.is_dir() && found.uid() == owner && found.mode() & 0o777 == 0o700 && is_empty()
     }
-    rustix::fs::fstat(&folder).is_ok_and(is_private)
 }

@@ -13,7 +13,7 @@ use fairing_messages::{AttemptId, JobId};
 
 use super::cgroup::{Cell, Cgroups};
 use super::chores::Chores;
-use super::folders::{self, Temporary};
+use super::folders::{self, Folder, Temporary};
 use super::meter::{Meter, TRIFLE};
 
 /// How near its limit a job must have come for a launch's lack of memory to be its own.
@@ -50,18 +50,18 @@ struct Vacancy {
     grant: Arc<Grant>,
     cell: Arc<Cell>,
     cell_cpu: u64,
-    folder: Option<PathBuf>,
+    folder: Option<Folder>,
 }
 
 impl Vacancy {
     fn demolish(self) {
+        self.folder.iter().for_each(|folder| folders::remove(&folder.path));
         // Version 1 lets go of a process a moment after its parent has heard of its end.
         let mut pause = Duration::from_millis(1);
         while !self.cell.destroy() {
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_secs(1));
         }
-        self.folder.iter().for_each(|folder| folders::remove(folder));
     }
 }
 
@@ -134,9 +134,7 @@ impl Housing {
                 if is_worn || reading.cell_peak.is_none_or(|peak| peak > TRIFLE) {
                     rubble.push(vacancy);
                 } else {
-                    litter = vacancy
-                        .folder
-                        .take_if(|folder| !has_local_scratch || !folders::is_as_new(folder, owner));
+                    litter = vacancy.folder.take_if(|folder| !has_local_scratch || !folder.is_as_new(owner));
                     array.vacant.push(vacancy);
                 }
             }
@@ -154,7 +152,7 @@ impl Housing {
         }
         chores.run(move || {
             rubble.into_iter().for_each(Vacancy::demolish);
-            litter.iter().for_each(|folder| folders::remove(folder));
+            litter.iter().for_each(|folder| folders::remove(&folder.path));
             [vacated]
         });
         None

@@ -165,6 +165,7 @@ pub fn each_attempt_has_a_temporary_folder_that_goes_with_it(cluster: &Cluster) 
         [ -z "$(ls -A "$TMPDIR")" ]; [ "$(stat -c %a "$TMPDIR")" = 700 ]; echo "$TMPDIR"
         case $FAIRING_TASK_ID in
             0) await last;;
+            1) made=$(stat -c %Z "$TMPDIR"); until [ "$(date +%s)" -gt $((made + 1)) ]; do sleep 0.1; done;;
             3) touch "$TMPDIR/.left";;
             5) chmod 777 "$TMPDIR";;
             7) rmdir "$TMPDIR"; ln -s "$PWD/kept" "$TMPDIR";;
@@ -173,7 +174,7 @@ pub fn each_attempt_has_a_temporary_folder_that_goes_with_it(cluster: &Cluster) 
         esac"#;
     cluster.fairing("submit --wait --array 0-12%2 --output folders").sh(task).ok();
     let folders = cluster.read("folders");
-    assert_eq!(folders.lines().collect::<std::collections::HashSet<_>>().len(), 13);
+    assert_eq!(folders.lines().count(), 13);
     let of_ranks = ranks.lines().filter_map(|line| line.split(' ').nth(1));
     for folder in folders.lines().chain(of_ranks) {
         assert!(std::fs::symlink_metadata(folder).is_err(), "{folder} is left");
