@@ -13,12 +13,15 @@ mod wording;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
+use fairing_node::Wording;
 use fairing_node::client::ClientError;
 
 const KILLED_BY_SIGPIPE: u8 = 141;
 
 fn main() -> ExitCode {
-    if let Some(status) = fairing_node::run_helper(wording::limit_notice) {
+    if let Some(status) =
+        fairing_node::run_helper(Wording { limit: wording::limit_notice, greet: dialect::greet })
+    {
         return status;
     }
     ExitCode::from(commands::main().unwrap_or_else(|error| {

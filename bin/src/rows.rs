@@ -141,7 +141,8 @@ impl<'a> Row<'a> {
             .spec
             .files
             .as_ref()
-            .map(|files| fairing_node::output_path(&files.stdout, record.attempt.task).0);
+            .zip(hosts.first())
+            .map(|(files, host)| fairing_node::output_path(&files.stdout, record.attempt.task, host).0);
         Self {
             exit_code: exit.map(Exit::status),
             signal: if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
@@ -203,12 +204,8 @@ pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'
             attempt: tries.attempts,
             ..Row::waiting(listing).for_index(index)
         }));
-        let withdrawn = standing
-            .withdrawn
-            .as_deref()
-            .into_iter()
-            .filter(|_| with_ended)
-            .map(|(indexes, cause)| (indexes, Some(cause)));
+        let withdrawn =
+            standing.withdrawn.iter().filter(|_| with_ended).map(|(indexes, cause)| (indexes, Some(cause)));
         for (indexes, cause) in
             withdrawn.chain([(&standing.pending, None)]).filter(|(indexes, _)| !indexes.is_empty())
         {

@@ -1,5 +1,6 @@
 //! Reading a batch script as people really save it.
 
+use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
@@ -8,10 +9,20 @@ use fairing_actors::job::MAX_SCRIPT_BYTES;
 use fairing_messages::OsText;
 
 pub fn read(path: &Path) -> Result<OsText> {
-    let (name, mut text) = (path.display(), Vec::new());
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut text));
-    read.with_context(|| format!("cannot read the script {name} (to run a program, put `--` before it)"))?;
+    let name = path.display();
+    let file = std::fs::File::open(path);
+    read_from(
+        file.with_context(|| {
+            format!("cannot read the script {name} (to run a program, put `--` before it)")
+        })?,
+        name,
+    )
+}
+
+pub fn read_from(source: impl Read, name: impl Display) -> Result<OsText> {
+    let mut text = Vec::new();
+    let read = source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut text);
+    read.with_context(|| format!("cannot read the script {name}"))?;
     ensure!(
         !text.starts_with(b"\xff\xfe") && !text.starts_with(b"\xfe\xff"),
         "{name} is saved as UTF-16; save it as UTF-8"

@@ -178,3 +178,31 @@ pub struct HostView {
     pub used_slots: u32,
     pub load: Arc<Load>,
 }
+
+/// The hosts, with what the manager's configuration adds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub hosts: Vec<(HostView, HostTraits)>,
+    pub queues: Vec<QueueView>,
+    /// Those that belong to no host.
+    pub consumables: BTreeMap<String, u64>,
+    /// For each slot.
+    pub default_memory: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostTraits {
+    pub queues: BTreeSet<String>,
+    pub features: BTreeSet<String>,
+    pub consumables: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueView {
+    pub name: String,
+    pub is_default: bool,
+    pub users: Option<BTreeSet<String>>,
+    pub projects: Option<BTreeSet<String>>,
+    pub default_time: Option<Duration>,
+    pub max_time: Option<Duration>,
+}

@@ -153,12 +153,16 @@ pub struct JobSpec {
     pub files: Option<OutputFiles>,
 }
 
-/// Absolute paths in which `%j` is the job, `%a` the array index and `%%` a percent sign.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Absolute paths in which `%j` is the job, `%a` the array index, `%h` the host and `%%` a percent sign.
+/// A digit pads a number with zeros, as in `%4a`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputFiles {
     pub stdout: OsText,
     /// Without it, stderr joins stdout.
     pub stderr: Option<OsText>,
+    pub stdin: Option<OsText>,
+    /// What the files held before is kept.
+    pub append: bool,
 }
 
 /// The part of a job that only its owner may see.
@@ -166,6 +170,8 @@ pub struct OutputFiles {
 pub struct Program {
     /// The text of a script, which then stands in for the first argument.
     pub script: Option<Arc<OsText>>,
+    /// If there is one, it runs the script, whatever that begins with.
+    pub interpreter: Vec<OsText>,
     pub arguments: Vec<OsText>,
     pub environment: Environment,
     pub directory: OsText,
@@ -212,6 +218,7 @@ pub enum LaunchStage {
     Hook(Option<Exit>),
     User,
     Directory,
+    Input,
     Output,
     Execute,
     /// The program is there, and what it names to run it is not.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::Routed;
 use crate::host::{Confinement, Fault};
-use crate::job::{Cause, JobRecord, Outcome, Program, Usage};
+use crate::job::{Cause, JobRecord, Outcome, Program, Seat, Usage};
 use crate::settings::{HostSettings, Version};
 use crate::step::Plan;
 use crate::{AttemptId, HostName, JobId, JobKey, KeeperId, OsText, StepId, Uptime};
@@ -51,6 +51,8 @@ pub struct Launch {
     /// In bytes. 0 is no limit.
     pub memory: u64,
     pub gpus: Vec<u32>,
+    /// All of the attempt's, but only for a batch program that has a dialect.
+    pub seats: Vec<Seat>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::HostView;
+use crate::host::{ClusterView, HostView};
 use crate::job::{
     Dependency, JobRecord, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Warning, Wish,
 };
@@ -40,6 +40,7 @@ pub enum Request {
     Job(JobRequest),
     List(Query),
     Hosts,
+    Cluster,
     Host(HostName, HostChange),
     Simulate { names: Vec<HostName>, like: HostName, slots: Option<u32> },
     Configuration { reload: bool },
@@ -185,6 +186,7 @@ pub enum Reply {
     Placement(Placement),
     Page(Page),
     Hosts(Vec<HostView>),
+    Cluster(ClusterView),
     Configuration(Configuration),
     Token(Token),
     Shares(Result<ShareReply, ShareError>),
@@ -426,6 +428,7 @@ pub enum Limit {
     Dependencies,
     TasksOneByOne,
     Needs,
+    NoteBytes,
     Ranks,
     QueuedJobs,
     QueuedBytes,

@@ -71,6 +71,28 @@ impl Home {
         self.0.join("spool")
     }
 
+    /// Holds the agent's binary under each of its names, and leads to itself as `lx`.
+    pub fn commands(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
+    /// Launchers that call back into their scheduler look for it by name, or under `$SGE_ROOT/bin/$ARC`.
+    pub(crate) fn link_commands(&self, aliases: &[&str]) -> io::Result<()> {
+        let (folder, binary) = (self.commands(), std::env::current_exe()?);
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+        let links = ["fairing"].iter().chain(aliases).map(|&name| (name, &*binary));
+        for (name, target) in links.chain([("lx", Path::new("."))]) {
+            // Running jobs may be using it, so it is never missing.
+            if !folder.join(name).read_link().is_ok_and(|old| old == target) {
+                let _ = fs::remove_file(folder.join(".new"));
+                std::os::unix::fs::symlink(target, folder.join(".new"))?;
+                fs::rename(folder.join(".new"), folder.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn topology(&self) -> PathBuf {
         self.0.join("topology.xml")
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fairing_messages::job::Program;
 use fairing_messages::keeper::Site;
-use fairing_messages::{Environment, JobId, OsText, TaskId};
+use fairing_messages::{Environment, HostName, JobId, OsText, TaskId};
 
 use crate::home;
 use crate::sys::open_files;
@@ -26,15 +26,24 @@ pub(crate) const TEMPORARY: &str = "TMPDIR";
 /// The names of the variables that Fairing added, so that they need not reach the next job.
 const ADDED: &str = "FAIRING_ADDED";
 
+/// Likewise for those of a job's dialect, which do reach its steps. Commas part the names.
+pub const DIALECT_VARIABLES: &str = "FAIRING_DIALECT_ADDED";
+
 /// This process's folder, umask, limit on open files and environment, less what a parent job added to it.
 pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result<Program> {
-    let added = std::env::var(ADDED).unwrap_or_default();
-    let is_inherited = |name: &OsStr| {
-        added
-            .split(',')
-            .chain([JOB_ID, TASK_ID, HOST, RANK, SIZE, LOCAL_RANK, ADDED])
-            .any(|added| added == name)
-    };
+    program_without(&[ADDED, DIALECT_VARIABLES], arguments, script)
+}
+
+/// For a step of the job that this process is part of.
+pub fn current_step_program(arguments: Vec<OsText>) -> Result<Program> {
+    program_without(&[ADDED], arguments, None)
+}
+
+fn program_without(lists: &[&str], arguments: Vec<OsText>, script: Option<OsText>) -> Result<Program> {
+    let listed: Vec<String> = lists.iter().filter_map(|list| std::env::var(list).ok()).collect();
+    let names = listed.iter().flat_map(|list| list.split(',')).chain(lists.iter().copied());
+    let names: Vec<&str> = names.chain([JOB_ID, TASK_ID, HOST, RANK, SIZE, LOCAL_RANK]).collect();
+    let is_inherited = |name: &OsStr| names.iter().any(|&added| added == name);
     let mut environment = Environment::default();
     std::env::vars_os()
         .filter(|(name, _)| !is_inherited(name))
@@ -44,6 +53,7 @@ pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result
     let directory = std::env::current_dir().context("cannot tell the current folder")?.into();
     Ok(Program {
         script: script.map(Into::into),
+        interpreter: Vec::new(),
         arguments,
         environment,
         directory,
@@ -59,17 +69,26 @@ pub fn current_task() -> Option<TaskId> {
 }
 
 /// Fills in an output file's pattern. Also says whether the result depends on the array index.
-pub fn output_path(pattern: &OsText, task: TaskId) -> (PathBuf, bool) {
-    let (mut path, mut per_task, mut bytes) = (Vec::new(), false, pattern.0.iter().peekable());
-    while let Some(&byte) = bytes.next() {
-        match bytes.next_if(|&next| byte == b'%' && b"ja%".contains(next)) {
-            Some(b'j') => path.extend(task.job.to_string().bytes()),
-            Some(b'a') => {
-                path.extend(task.index.to_string().bytes());
-                per_task = true;
+pub fn output_path(pattern: &OsText, task: TaskId, host: &HostName) -> (PathBuf, bool) {
+    let (mut path, mut per_task, mut rest) = (Vec::new(), false, &pattern.0[..]);
+    while let [byte, after @ ..] = rest {
+        let (width, field) = match after {
+            [digit @ b'1'..=b'9', field @ ..] => (usize::from(digit - b'0'), field),
+            _ => (0, after),
+        };
+        let text = match (byte, field.first(), width) {
+            (b'%', Some(b'j'), _) => format!("{:0width$}", task.job.0),
+            (b'%', Some(b'a'), _) => format!("{:0width$}", task.index),
+            (b'%', Some(b'h'), 0) => host.to_string(),
+            (b'%', Some(b'%'), 0) => "%".into(),
+            _ => {
+                path.push(*byte);
+                rest = after;
+                continue;
             }
-            _ => path.push(byte),
-        }
+        };
+        path.extend(text.bytes());
+        (per_task, rest) = (per_task || field[0] == b'a', &field[1..]);
     }
     (OsString::from_vec(path).into(), per_task)
 }
@@ -125,6 +144,17 @@ impl Added {
         self.0.iter().map(CString::as_c_str).collect()
     }
 
+    pub fn with_dialect(mut self, variables: Vec<(String, OsString)>) -> Self {
+        if !variables.is_empty() {
+            self.set(
+                DIALECT_VARIABLES,
+                variables.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(","),
+            );
+            variables.into_iter().for_each(|(name, value)| self.set(&name, value));
+        }
+        self
+    }
+
     /// Records the names so far, so that [`current_program`] can take them out again.
     pub fn listed(mut self) -> Self {
         let names: Vec<&[u8]> = self.0.iter().map(|entry| name_of(entry)).collect();
@@ -140,7 +170,10 @@ mod tests {
 
     #[test]
     fn patterns_are_filled_in() {
-        let path = |pattern: &str| output_path(&pattern.into(), TaskId { job: JobId(7), index: 3 });
+        let path = |pattern: &str| {
+            output_path(&pattern.into(), TaskId { job: JobId(7), index: 3 }, &"n1".parse().unwrap())
+        };
+        assert_eq!(path("/%h/%3j.%2a%2%4x"), ("/n1/007.03%2%4x".into(), true));
         assert_eq!(path("/o/%j.%a"), ("/o/7.3".into(), true));
         assert_eq!(path("/100%/%%a-%j%"), ("/100%/%a-7%".into(), false));
     }

@@ -20,15 +20,12 @@ mod store;
 
 use std::process::ExitCode;
 
-use fairing_messages::JobId;
-use fairing_messages::job::Cause;
-
 pub use agent::Node;
-pub use job_environment::{current_program, current_task, output_path};
+pub use job_environment::{
+    DIALECT_VARIABLES, current_program, current_step_program, current_task, output_path,
+};
+pub use keeper::greeting::{Facts, Greeting, Wording};
 pub use store::backup;
-
-/// The line that a batch job finds in its stderr when it was killed for a limit.
-pub type Wording = fn(JobId, &Cause) -> String;
 
 /// An agent starts its helper processes by running its own binary under another name. So every
 /// binary that runs a [`Node`] calls this first, and exits with the status if there is one.

@@ -65,33 +65,18 @@ impl LocalCluster {
         Home::new(self.folder.path().join("n1"))
     }
 
-    /// This process's `PATH`, with this very binary first on it as `fairing` and under its `aliases`.
-    pub fn search_path(&self, aliases: &[&str]) -> std::io::Result<OsString> {
-        let bin = self.home().path().join("bin");
-        fs::create_dir(&bin)?;
-        fs::set_permissions(&bin, Permissions::from_mode(0o755))?;
-        let binary = std::env::current_exe()?;
-        for name in ["fairing"].iter().chain(aliases) {
-            std::os::unix::fs::symlink(&binary, bin.join(name))?;
-        }
+    /// This process's `PATH`, with this very binary first on it as `fairing` and under its other names.
+    pub fn search_path(&self) -> std::io::Result<OsString> {
         let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        std::env::join_paths([bin].into_iter().chain(std::env::split_paths(&inherited)))
+        std::env::join_paths([self.home().commands()].into_iter().chain(std::env::split_paths(&inherited)))
             .map_err(std::io::Error::other)
     }
 
     /// Runs a command with this cluster as its own, and passes signals on to it. Also says whether
     /// the command died of Ctrl-C.
-    pub fn run(
-        &self,
-        program: &OsString,
-        arguments: &[OsString],
-        aliases: &[&str],
-    ) -> std::io::Result<(ExitStatus, bool)> {
+    pub fn run(&self, program: &OsString, arguments: &[OsString]) -> std::io::Result<(ExitStatus, bool)> {
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env("PATH", self.search_path(aliases)?)
-            .env(home::VARIABLE, self.home().path());
+        command.args(arguments).env("PATH", self.search_path()?).env(home::VARIABLE, self.home().path());
         // A job of another cluster means nothing to this one.
         let mut child = command.env_remove(crate::job_environment::JOB_ID).spawn()?;
         // Only now, or the command would inherit them blocked.

@@ -25,7 +25,7 @@ fn job(number: usize) -> (JobSpec, Program) {
         let value = format!("/opt/software/package-{variable}/version-{session}/lib/x86_64");
         program.environment.push(format!("PACKAGE_{variable}_ROOT"), value);
     }
-    let files = Some(OutputFiles { stdout: "/dev/null".into(), stderr: None });
+    let files = Some(OutputFiles { stdout: "/dev/null".into(), ..OutputFiles::default() });
     (JobSpec { name: format!("align-{number}"), files, ..JobSpec::default() }, program)
 }
 

@@ -65,7 +65,7 @@ impl Farm {
     }
 
     pub fn submit(&mut self, uid: u32, spec: JobSpec) -> Result<JobId, Refusal> {
-        let files = Some(OutputFiles { stdout: "/".into(), stderr: None });
+        let files = Some(OutputFiles { stdout: "/".into(), ..OutputFiles::default() });
         let (spec, program) = (JobSpec { name: "job".into(), files, ..spec }, Some(self.program.clone()));
         let submission =
             Submission { key: JobKey(u128::from(self.requests).to_le_bytes()), spec, program, held: false };

@@ -11,6 +11,7 @@ const MAX_PATH_BYTES: usize = 4096;
 /// Arguments and environment together. Linux itself takes no more.
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 const MAX_ARRAY_TASKS: usize = 100_000_000;
+const MAX_NOTE_BYTES: usize = 64 << 10;
 const MAX_NEEDS: usize = 256;
 const MAX_DEPENDENCIES: usize = 100_000;
 
@@ -48,6 +49,11 @@ pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
 /// Checks what cannot be changed later, and puts it in its normal form.
 pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
     let spec = &mut submission.spec;
+    let notes = spec
+        .dialect
+        .iter()
+        .flat_map(|dialect| dialect.notes.iter().flat_map(<[_; 2]>::from).chain([&dialect.name]));
+    at_most(Limit::NoteBytes, notes.map(|text| text.len() + 1).sum(), MAX_NOTE_BYTES)?;
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
@@ -60,12 +66,13 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
             submission.program.is_none() && spec.files.is_none() && spec.array.is_none() && !spec.rerun;
         return require(is_foreground, Invalid::Program);
     };
-    for path in [&program.directory, &files.stdout].into_iter().chain(&files.stderr) {
+    for path in [&program.directory, &files.stdout].into_iter().chain(&files.stderr).chain(&files.stdin) {
         at_most(Limit::PathBytes, path.0.len(), MAX_PATH_BYTES)?;
         require(path.as_path().is_absolute() && !path.0.contains(&0), Invalid::Program)?;
     }
     require(
-        !program.arguments.is_empty() && program.arguments.iter().all(|word| !word.0.contains(&0)),
+        !program.arguments.is_empty()
+            && program.arguments.iter().chain(&program.interpreter).all(|word| !word.0.contains(&0)),
         Invalid::Program,
     )?;
     at_most(

@@ -63,6 +63,10 @@ impl Reception {
         match request {
             Request::Job(request) => self.jobs.do_send(JobsMessage::Request(ticket, caller, request)),
             Request::Hosts => self.mail.do_send(ticket.answer(Ok(Reply::Hosts(self.hosts.views())))),
+            Request::Cluster => {
+                let cluster = self.settings.borrow().rules.describe(self.hosts.views());
+                self.mail.do_send(ticket.answer(Ok(Reply::Cluster(cluster))));
+            }
             Request::Host(host, HostChange::Remove) if host == self.me => return Err(Refusal::HostIsManager),
             Request::Host(host, change) => {
                 if let HostChange::Drain(note) = &change {

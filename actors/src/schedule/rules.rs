@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fairing_messages::host::Load;
+use fairing_messages::host::{ClusterView, HostTraits, HostView, Load, QueueView};
 use fairing_messages::job::{JobSpec, User};
 use fairing_messages::request::Refusal;
 use fairing_messages::{HostList, HostName, Size};
@@ -108,6 +108,32 @@ impl Rules {
             all.load_thresholds.extend(rules.load_thresholds.clone());
         }
         all
+    }
+
+    pub fn describe(&self, hosts: Vec<HostView>) -> ClusterView {
+        let host = |view: HostView| {
+            let (queues, HostRules { features, consumables, .. }) =
+                (self.queues_of(&view.name), self.of_host(&view.name));
+            (view, HostTraits { queues, features, consumables })
+        };
+        let queue = |name: &str| {
+            let QueueRules { users, projects, default_time, max_time, .. } =
+                self.queues.get(name).cloned().unwrap_or_default();
+            QueueView {
+                name: name.into(),
+                is_default: name == self.default_queue,
+                users,
+                projects,
+                default_time,
+                max_time,
+            }
+        };
+        ClusterView {
+            hosts: hosts.into_iter().map(host).collect(),
+            queues: self.queue_names().map(queue).collect(),
+            consumables: self.consumables.clone(),
+            default_memory: self.default_memory.map(|size| size.0),
+        }
     }
 
     /// Fills in the site's defaults, and checks the job against its queue.

@@ -29,7 +29,11 @@ pub fn agent(Agent { dir, name, slots, listen, metrics, config, join, private }:
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
         .init();
-    Node::new(dir.map_or_else(Home::for_agent, Home::new), config).join(join).private(private).run()?;
+    Node::new(dir.map_or_else(Home::for_agent, Home::new), config)
+        .join(join)
+        .private(private)
+        .aliases(crate::dialect::names())
+        .run()?;
     Ok(0)
 }
 
@@ -45,7 +49,7 @@ pub fn token(options: &Token) -> Result<u8> {
 
 pub fn local(Local { hosts, slots, config, command }: &Local) -> Result<u8> {
     let cluster = LocalCluster::start(*hosts, *slots, config.as_deref())?;
-    Ok(match cluster.run(&command[0], &command[1..], &crate::dialect::names()) {
+    Ok(match cluster.run(&command[0], &command[1..]) {
         Ok((status, died_of_ctrl_c)) => {
             drop(cluster);
             if died_of_ctrl_c {

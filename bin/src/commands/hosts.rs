@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use fairing_messages::host::{Enforcer, HostState, HostView, Load, Tracking};
+use fairing_messages::host::{Enforcer, HostState, HostTraits, HostView, Load, Tracking};
 use fairing_messages::request::{HostChange, Reply, Request};
 use fairing_messages::{HostList, HostName};
 use fairing_node::client::ClientError;
@@ -107,6 +107,8 @@ struct Row {
     memory: u64,
     gpus: u32,
     processors: Option<u32>,
+    #[serde(flatten)]
+    traits: HostTraits,
     load: Arc<Load>,
     tracking: Option<Tracking>,
     memory_limits: Option<Enforcer>,
@@ -117,8 +119,8 @@ struct Row {
     metrics: Option<SocketAddr>,
 }
 
-impl From<HostView> for Row {
-    fn from(host: HostView) -> Self {
+impl From<(HostView, HostTraits)> for Row {
+    fn from((host, traits): (HostView, HostTraits)) -> Self {
         let (profile, confinement) = (host.profile.as_ref(), host.confinement);
         let real = profile.filter(|_| host.simulates.is_none());
         let capacity = profile.map(|profile| profile.hardware.capacity.clone()).unwrap_or_default();
@@ -140,12 +142,13 @@ impl From<HostView> for Row {
             name: host.name,
             state: host.state,
             load: host.load,
+            traits,
         }
     }
 }
 
 fn list(format: &Format) -> Result<u8> {
-    let rows: Vec<Row> = connect()?.hosts()?.into_iter().map(Row::from).collect();
+    let rows: Vec<Row> = connect()?.cluster()?.hosts.into_iter().map(Row::from).collect();
     let enforcer = |by: Option<Enforcer>| by.map(|by| format!("{by:?}").to_lowercase()).unwrap_or_default();
     let cells = |row: &Row| {
         [

@@ -77,7 +77,7 @@ pub fn logs(targets: &[Target]) -> Result<u8> {
         let paths = [&files.stdout]
             .into_iter()
             .chain(&files.stderr)
-            .map(|pattern| fairing_node::output_path(pattern, task.attempt.task).0);
+            .map(|pattern| fairing_node::output_path(pattern, task.attempt.task, row.hosts[0]).0);
         // Opening a FIFO or a terminal would wait for ever.
         for path in paths.filter(|path| (path.is_file() || !path.exists()) && printed.insert(path.clone())) {
             match File::open(&path) {

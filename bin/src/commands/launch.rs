@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use fairing_actors::job::check_resources;
 use fairing_messages::fence::{Algorithm, FenceOptions};
-use fairing_messages::job::{Cause, JobSpec, OutputFiles, Resources};
+use fairing_messages::job::{Cause, JobSpec, OutputFiles, Program, Resources};
 use fairing_messages::request::{Alteration, Refusal, StepWish, Target};
 use fairing_messages::step::StepFailure;
-use fairing_messages::{OsText, TaskId};
+use fairing_messages::{JobId, OsText, TaskId};
 use fairing_node::client::{Client, ClientError, Step};
 use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
-use fairing_node::{current_program, current_task, sys};
+use fairing_node::{current_program, current_step_program, current_task, sys};
 
 use super::{connect, steer};
 use crate::cli::{Fence, Run, Submit};
 use crate::{rows, script, wording};
 
-fn spec(asked: &Alteration, command: &[OsString]) -> JobSpec {
+pub fn spec(asked: &Alteration, command: &[OsString]) -> JobSpec {
     let program =
         command.first().and_then(|program| Path::new(program).file_name()).unwrap_or("job".as_ref());
     let name = wording::printable(&program.to_string_lossy()).chars().take(255).collect();
@@ -56,17 +56,22 @@ pub fn run(options: Run) -> Result<u8> {
         Fence::Tree => Algorithm::Tree,
     };
     let embedded = Home::for_client().is_none().then(|| embed(&spec.resources)).transpose()?;
-    let mut program = current_program(options.program.into_iter().map(OsText::from).collect(), None)?;
+    let (task, arguments) = (
+        current_task().filter(|_| embedded.is_none()),
+        options.program.into_iter().map(OsText::from).collect(),
+    );
+    let mut program =
+        if task.is_some() { current_step_program(arguments) } else { current_program(arguments, None) }?;
     let mut client = match &embedded {
         Some(cluster) => {
-            program.environment.set("PATH", cluster.search_path(&crate::dialect::names())?);
+            program.environment.set("PATH", cluster.search_path()?);
             Client::connect(cluster.home(), wording::notice)?
         }
         None => connect()?,
     };
     let fence = FenceOptions { algorithm, width: options.fence_width, timeout: options.fence_timeout };
     let step = Step { program, label: options.label, terminal: options.pty, fence };
-    let (job, outcome) = match current_task().filter(|_| embedded.is_none()) {
+    let (job, outcome) = match task {
         Some(task) => (
             task.job,
             client
@@ -120,29 +125,39 @@ pub fn submit(options: Submit) -> Result<u8> {
     spec.resources.is_simulated = simulate;
     let program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
 
-    // A percent sign in the folder's name is not part of the pattern.
-    let folder = OsText(
-        program
-            .directory
-            .0
-            .iter()
-            .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'%')))
-            .collect(),
-    );
+    let folder = literal(&program.directory);
     let usual = if array.is_some() { "fairing-%j.%a.out" } else { "fairing-%j.out" };
     let place = |path: PathBuf| match path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
         true => OsText::from(folder.as_path().join(path).join(usual)),
         false => OsText::from(folder.as_path().join(path)),
     };
-    let files = Some(OutputFiles { stdout: place(output.unwrap_or(usual.into())), stderr: error.map(place) });
+    let files = Some(OutputFiles {
+        stdout: place(output.unwrap_or(usual.into())),
+        stderr: error.map(place),
+        ..OutputFiles::default()
+    });
     let after = after.into_list();
 
     let mut client = connect()?;
-    // The queue forgets which tasks a job had once it has ended, so only its record can tell.
-    let tasks: Vec<Target> =
-        after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
-    rows::fetch(&mut client, &tasks, true)?;
-    let id = client.submit(JobSpec { array, after, rerun, files, ..spec }, Some(program), hold)?;
+    let id = enqueue(&mut client, JobSpec { array, after, rerun, files, ..spec }, program, hold)?;
     writeln!(std::io::stdout(), "{id}")?;
     if wait { steer::wait(&mut client, &[id.into()]) } else { Ok(0) }
+}
+
+/// The text as part of an output file's pattern, in which it stands for itself.
+pub fn literal(text: &OsText) -> OsText {
+    OsText(text.0.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'%'))).collect())
+}
+
+pub fn enqueue(
+    client: &mut Client,
+    spec: JobSpec,
+    program: Program,
+    hold: bool,
+) -> Result<JobId, ClientError> {
+    // The queue forgets which tasks a job had once it has ended, so only its record can tell.
+    let tasks: Vec<Target> =
+        spec.after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
+    rows::fetch(client, &tasks, true)?;
+    client.submit(spec, Some(program), hold)
 }

@@ -3,7 +3,7 @@
 mod cluster;
 mod fences;
 pub mod hosts;
-mod inspect;
+pub mod inspect;
 pub mod launch;
 mod links;
 pub mod shares;

@@ -138,6 +138,7 @@ pub fn launch(LaunchError { stage, subject, errno }: &LaunchError) -> String {
         }
         LaunchStage::User => format!("cannot become the job's user ({subject}): {cause}"),
         LaunchStage::Directory => format!("cannot enter the folder {subject}: {cause}"),
+        LaunchStage::Input => format!("cannot open the input file {subject}: {cause}"),
         LaunchStage::Output => format!("cannot open the output file {subject}: {cause}"),
         LaunchStage::Execute if errno == Errno::ENOENT && !subject.contains('/') => {
             format!("{subject}: command not found")

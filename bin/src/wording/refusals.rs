@@ -164,6 +164,7 @@ fn over_limit(what: Limit, limit: u64) -> String {
         Limit::ArrayTasks => format!("an array may have at most {limit} tasks"),
         Limit::Dependencies => format!("a job may depend on at most {limit} others"),
         Limit::TasksOneByOne => format!("an array with --after-each may have at most {limit} tasks"),
+        Limit::NoteBytes => format!("a job's comment and other notes may be at most {}", size(limit)),
         Limit::Needs => format!("a job may name at most {limit} features and resources"),
         Limit::Ranks => format!("a job may have at most {limit} ranks"),
         Limit::QueuedJobs => format!("the queue is full, at {limit} jobs; try again when some have ended"),

@@ -48,12 +48,13 @@ pub struct Node {
     config: Config,
     token: Option<PathBuf>,
     private: bool,
+    aliases: Vec<&'static str>,
 }
 
 impl Node {
     /// Without a token, and with no earlier state in `home`, the agent founds a cluster.
     pub fn new(home: Home, config: Config) -> Self {
-        Self { home, config, token: None, private: false }
+        Self { home, config, token: None, private: false, aliases: Vec::new() }
     }
 
     /// Joins the cluster of the token in this file.
@@ -66,10 +67,19 @@ impl Node {
         Self { private, ..self }
     }
 
+    /// The other names under which the binary does something. The agent's folder gets links by them.
+    pub fn aliases(self, aliases: Vec<&'static str>) -> Self {
+        Self { aliases, ..self }
+    }
+
     /// Runs until TERM or INT. Jobs run on under the keeper.
     pub fn run(self) -> Result<()> {
         self.config.check()?;
         let _lock = self.home.claim()?;
+        // A full disk must not keep an agent from starting.
+        if let Err(error) = self.home.link_commands(&self.aliases) {
+            tracing::warn!("cannot make the links in {}: {error}", self.home.commands().display());
+        }
         sys::open_files::raise();
         let system = System::new();
         let site = system.block_on(self.start())?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fairing_actors::collective::{WaitingFence, waiting_fences};
-use fairing_messages::host::HostView;
+use fairing_messages::host::{ClusterView, HostView};
 use fairing_messages::job::TaskRecord;
 use fairing_messages::local::{FromAgent, StepCall, ToAgent};
 use fairing_messages::request::{PAGE, Page, Query, Reply, Request, Scope};
@@ -51,6 +51,14 @@ impl Client {
         let Reply::Hosts(mut hosts) = self.ask(Request::Hosts)? else { return Err(ClientError::Unexpected) };
         hosts.sort_by(|a, b| a.name.natural_order().cmp(&b.name.natural_order()));
         Ok(hosts)
+    }
+
+    pub fn cluster(&mut self) -> Result<ClusterView> {
+        let Reply::Cluster(mut cluster) = self.ask(Request::Cluster)? else {
+            return Err(ClientError::Unexpected);
+        };
+        cluster.hosts.sort_by(|(a, _), (b, _)| a.name.natural_order().cmp(&b.name.natural_order()));
+        Ok(cluster)
     }
 
     /// Asks a running task's hosts which of its fences are waiting, and for whom.

@@ -25,7 +25,7 @@ use crate::home::Home;
 use crate::job_environment::{Added, Inherited, TEMPORARY, output_path};
 use crate::sys::spawn::{Credentials, Invocation, OutputFile, Progress, Spawn, c_string};
 use crate::sys::{open_files, processors};
-use crate::{Wording, step_server};
+use crate::{Facts, Wording, step_server};
 
 pub fn unprepared(subject: &str, error: &io::Error) -> LaunchError {
     // tempfile adds the path to an error, and then only the text still has the number.
@@ -101,9 +101,11 @@ impl Template {
             .map_err(|error| unprepared("the script", &error))?;
         let mut arguments: Vec<&[u8]> = program.arguments.iter().map(|word| &word.0[..]).collect();
         if let (Some(text), Some(file)) = (&program.script, &script) {
+            let chosen: Vec<&[u8]> = program.interpreter.iter().map(|word| &word.0[..]).collect();
+            let interpreter = if chosen.is_empty() { interpreter(&text.0) } else { chosen };
             arguments.splice(
                 ..1.min(arguments.len()),
-                interpreter(&text.0).into_iter().chain([file.as_os_str().as_bytes()]),
+                interpreter.into_iter().chain([file.as_os_str().as_bytes()]),
             );
         }
         Ok(Prepared {
@@ -193,16 +195,44 @@ impl Launch {
         let (program, template) =
             (self.program()?, self.template.as_ref().ok_or_else(|| missing("the program"))?);
         let prepared = template.prepared(self.record(), program, &self.surroundings.home)?;
-        added.set(TEMPORARY, self.temporary()?);
+        let temporary = self.temporary()?;
+        added.set(TEMPORARY, &temporary);
+        let (paths, is_own): (Vec<_>, Vec<_>) =
+            self.output_patterns().map(|pattern| self.fill_in(pattern)).unzip();
+        let files = self.record().spec.files.as_ref();
         // A file that holds the output of other tasks, or of an earlier attempt, is added to.
-        let open = |pattern| {
-            let (path, per_task) = output_path(pattern, self.grant.attempt.task);
-            OutputFile::new(&path, !self.grant.is_rerun && (per_task || !self.is_array_task()))
+        let keeps_all = self.grant.is_rerun || files.is_some_and(|files| files.append);
+        let open = |(path, is_own): (&PathBuf, bool)| {
+            OutputFile::new(path, !keeps_all && (is_own || !self.is_array_task()))
         };
-        let (added, descriptors) = (added.listed(), [self.null(); 3]);
+        let input = files.and_then(|files| files.stdin.as_ref()).map(|pattern| self.fill_in(pattern).0);
+        let input = input.map(|path| c_string(path.as_os_str().as_bytes()));
+
+        let host_file = temporary.join("hosts");
+        let facts = Facts {
+            record: self.record(),
+            attempt: self.grant.attempt,
+            is_rerun: self.grant.is_rerun,
+            seats: &self.grant.seats,
+            directory: program.directory.as_path(),
+            temporary: &temporary,
+            host_file: &host_file,
+            outputs: &paths,
+            home: self.surroundings.home.path(),
+        };
+        let greeting = self
+            .record()
+            .spec
+            .dialect
+            .as_ref()
+            .map(|_| (self.surroundings.wording.greet)(&facts))
+            .unwrap_or_default();
+        let (added, descriptors) = (added.listed().with_dialect(greeting.variables), [self.null(); 3]);
         let environment = prepared.environment.with(&added);
         let spawn = Spawn {
-            files: &self.output_patterns().map(open).collect::<Vec<_>>(),
+            files: &paths.iter().zip(is_own).map(open).collect::<Vec<_>>(),
+            input: input.as_deref(),
+            note: greeting.host_file.map(|text| (c_string(host_file.as_os_str().as_bytes()), text)),
             affinity: self.affinities.first().map(|own| processors::mask(own)),
             credentials: prepared.credentials.as_ref(),
             directory: Some(&prepared.directory),
@@ -211,6 +241,10 @@ impl Launch {
             ..Spawn::new(&prepared.invocation, &environment, &descriptors)
         };
         self.start(spawn, progress)
+    }
+
+    fn fill_in(&self, pattern: &OsText) -> (PathBuf, bool) {
+        output_path(pattern, self.grant.attempt.task, &self.surroundings.site.name)
     }
 
     /// Standard output's, and then standard error's if that has its own.
@@ -271,13 +305,11 @@ impl Launch {
     }
 
     fn start_notice(&self, cause: &Cause, mut added: Added, progress: &Progress) -> Result<(), LaunchError> {
-        added.set(notice::VARIABLE, (self.surroundings.wording)(self.record().id, cause));
+        added.set(notice::VARIABLE, (self.surroundings.wording.limit)(self.record().id, cause));
         let (invocation, environment, descriptors) =
             (Invocation::helper(notice::NAME), added.entries(), [self.null(); 3]);
-        let file = self
-            .output_patterns()
-            .last()
-            .map(|pattern| OutputFile::new(&output_path(pattern, self.grant.attempt.task).0, false));
+        let file =
+            self.output_patterns().last().map(|pattern| OutputFile::new(&self.fill_in(pattern).0, false));
         let credentials = credentials(&self.record().owner)?;
         let spawn = Spawn {
             files: file.as_slice(),

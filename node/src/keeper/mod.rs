@@ -7,6 +7,7 @@ mod binding;
 mod cgroup;
 mod chores;
 mod folders;
+pub mod greeting;
 pub mod guard;
 mod hooks;
 mod inspection;

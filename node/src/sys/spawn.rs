@@ -84,6 +84,10 @@ pub struct Spawn<'a> {
     pub descriptors: &'a [BorrowedFd<'a>],
     /// Replace standard output and then standard error. A single one serves as both.
     pub files: &'a [OutputFile],
+    /// Replaces standard input.
+    pub input: Option<&'a CStr>,
+    /// A new file and its text, for the child to write as its user.
+    pub note: Option<(CString, String)>,
     pub cgroup: Option<BorrowedFd<'a>>,
     /// The `tasks` files of the version 1 cgroups to join.
     pub controllers: &'a [BorrowedFd<'a>],
@@ -140,6 +144,8 @@ impl<'a> Spawn<'a> {
             environment,
             descriptors,
             files: &[],
+            input: None,
+            note: None,
             cgroup: None,
             controllers: &[],
             affinity: None,
@@ -246,7 +252,7 @@ fn check(result: impl Into<c_long>, stage: LaunchStage, subject: &CStr) -> Resul
 
 impl<'a> Child<'a> {
     fn prepare(&self) -> Result<(), Failure<'a>> {
-        use LaunchStage::{Directory, Output, Prepare, User};
+        use LaunchStage::{Directory, Input, Output, Prepare, User};
         let spawn = self.spawn;
         // SAFETY: these are plain system calls on strings and arrays that the parent keeps alive. The
         // ids are set by number, since the C library's wrappers would signal the parent's threads.
@@ -324,6 +330,21 @@ impl<'a> Child<'a> {
                     &*file.path,
                     errno(),
                 ))?;
+            }
+            if let Some(path) = spawn.input {
+                let opened = check(
+                    libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_NOCTTY | libc::O_CLOEXEC),
+                    Input,
+                    path,
+                )?;
+                place(opened, 0).ok_or((Input, path, errno()))?;
+            }
+            if let Some((path, text)) = &spawn.note {
+                let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC;
+                let opened = check(libc::open(path.as_ptr(), flags, 0o600), Prepare, path)?;
+                let written =
+                    check(libc::write(opened, text.as_ptr().cast(), text.len()) as c_long, Prepare, path)?;
+                (written as usize == text.len()).then_some(()).ok_or((Prepare, &**path, libc::ENOSPC))?;
             }
             if let Some(limit) = &spawn.open_files {
                 check(libc::setrlimit(libc::RLIMIT_NOFILE, limit), Prepare, c"the limit on open files")?;

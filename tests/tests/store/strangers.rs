@@ -76,7 +76,7 @@ fn a_huge_script_is_refused() {
     let script = Some(Arc::new(OsText(script)));
     let program =
         Program { script, arguments: vec!["huge.sh".into()], directory: "/".into(), ..Program::default() };
-    let files = Some(OutputFiles { stdout: "/dev/null".into(), stderr: None });
+    let files = Some(OutputFiles { stdout: "/dev/null".into(), ..OutputFiles::default() });
     let spec = JobSpec { name: "huge".into(), files, ..JobSpec::default() };
     let mut client = Client::connect(Home::new(cluster.agent("n1").folder()), drop).unwrap();
     let answer = client.submit(spec, Some(program), false);

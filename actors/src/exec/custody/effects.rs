@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fairing_messages::host::Confinement;
-use fairing_messages::job::{Cause, Exit, LaunchError, Outcome, Usage};
+use fairing_messages::job::{self, Cause, Exit, LaunchError, Outcome, Usage};
 use fairing_messages::keeper::{Definition, FromKeeper, Site};
 use fairing_messages::settings::HostSettings;
 use fairing_messages::step::Plan;
@@ -55,6 +55,7 @@ pub struct Grant {
     /// Which of the host's slots, counted from 0. There are none unless it is bound.
     pub cores: Vec<u32>,
     pub gpus: Vec<u32>,
+    pub seats: Vec<job::Seat>,
 }
 
 impl Grant {

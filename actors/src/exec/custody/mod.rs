@@ -172,14 +172,14 @@ impl Custody {
 
     fn seat(&mut self, waiting: Waiting, settings: Arc<HostSettings>, now: Instant) {
         let Waiting {
-            launch: Launch { attempt, first, is_rerun, slots, memory, gpus, .. },
+            launch: Launch { attempt, first, is_rerun, slots, memory, gpus, seats, .. },
             definition,
             is_suspended,
         } = waiting;
         let bindable = if self.confinement().binding { self.slots } else { 0 };
         let cores = cores::for_seat(bindable, &self.taken_cores, slots);
         self.taken_cores.extend(&cores);
-        let grant = Grant { attempt, definition, settings, is_rerun, slots, memory, cores, gpus };
+        let grant = Grant { attempt, definition, settings, is_rerun, slots, memory, cores, gpus, seats };
         self.seats.insert(attempt, Seat::new(grant, first));
         self.with_seat(attempt, now, |seat, commons| {
             if is_suspended {
@@ -361,6 +361,7 @@ impl Custody {
             first: true,
             is_rerun: false,
             memory: 0,
+            seats: Vec::new(),
             slots: 1,
             gpus: Vec::new(),
         };

@@ -154,6 +154,7 @@ impl Rig {
             is_rerun: false,
             slots,
             memory,
+            seats: Vec::new(),
             gpus: Vec::new(),
         }));
     }

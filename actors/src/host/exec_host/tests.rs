@@ -126,6 +126,7 @@ impl Rig {
             is_rerun: false,
             slots: 1,
             memory: 0,
+            seats: Vec::new(),
             gpus: Vec::new(),
         };
         self.assign(Assignment::Launch { definition, launch });

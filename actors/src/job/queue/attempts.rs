@@ -228,6 +228,11 @@ impl Job {
             is_rerun: record.earlier_runs > 0,
             slots: seat.slots,
             memory: seat.memory,
+            seats: if position == 0 && self.spec().dialect.is_some() {
+                record.seats.clone()
+            } else {
+                Vec::new()
+            },
             gpus: seat.gpus.clone(),
         };
         let (launch, host) =

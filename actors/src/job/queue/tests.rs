@@ -171,7 +171,7 @@ impl World {
                         .map(|job| Dependency { on: JobId(job).into(), after: After::Success })
                         .into_iter()
                         .collect(),
-                    Some(OutputFiles { stdout: "/".into(), stderr: None }),
+                    Some(OutputFiles { stdout: "/".into(), ..OutputFiles::default() }),
                 );
                 let spec = JobSpec { name: "job".into(), array, after, rerun, files, ..JobSpec::default() };
                 let program = Some(

@@ -19,3 +19,9 @@ fn remark(message: impl Display) {
 }
 
 pub const COMMANDS: &[super::Command] = &[("qconf", qconf::main), ("sge_share_mon", share_mon::main)];
+
+pub const NAME: &str = "gridengine";
+
+pub fn greet(_: &fairing_node::Facts<'_>) -> fairing_node::Greeting {
+    fairing_node::Greeting::default()
+}
