@@ -93,7 +93,8 @@ impl Ranks {
             };
             let started = self.open(rank, terminal, server).map_err(unprepared).and_then(|theirs| {
                 let spawn = Spawn {
-input: None, note: None,
+                    input: None,
+                    note: None,
                     invocation: &invocation,
                     environment: &inherited.with(&added),
                     descriptors: &theirs.each_ref().map(AsFd::as_fd),
