@@ -187,7 +187,8 @@ impl Launch {
     fn start(&self, spawn: Spawn<'_>, progress: &Progress) -> Result<(), LaunchError> {
         let cell = self.quarters.as_ref().map(|(cell, _)| &**cell);
         let cgroup = self.cgroup.as_ref().map(AsFd::as_fd).or_else(|| cell?.folder());
-        let controllers = &cell.map(Cell::controllers).unwrap_or_default();
+        let controllers =
+            &cell.map(|cell| cell.controllers(matches!(self.work, Work::Program))).unwrap_or_default();
         Spawn { cgroup, controllers, subreaper: spawn.subreaper || cgroup.is_none(), ..spawn }.start(progress)
     }
 

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fairing_actors::exec::custody::{Event, Grant};
 use fairing_messages::job::LaunchError;
@@ -26,6 +26,8 @@ pub struct Quarters {
     pub meter: Meter,
     /// Its cell has had steps in it, or has been killed.
     pub is_worn: bool,
+    /// Since when it has been outside [`Cell::joined_late`].
+    pub unjoined_since: Option<Instant>,
     has_local_scratch: bool,
 }
 
@@ -108,6 +110,7 @@ impl Housing {
         }
         let quarters = Quarters {
             grant: grant.clone(),
+            unjoined_since: cell.joined_late.as_ref().map(|_| Instant::now()),
             meter: Meter::new(cell.clone(), cpu_before),
             cell,
             temporary: Arc::new(Temporary::new(stem, record.owner.uid, folder)),
@@ -119,7 +122,7 @@ impl Housing {
 
     /// Its processes are gone. The answer comes through `chores` if there is anything to remove.
     pub fn vacate(&mut self, attempt: AttemptId, chores: &Chores) -> Option<Event> {
-        let Some(Quarters { grant, cell, temporary, meter, is_worn, has_local_scratch }) =
+        let Some(Quarters { grant, cell, temporary, meter, is_worn, has_local_scratch, .. }) =
             self.occupied.remove(&attempt)
         else {
             return Some(Event::Vacated(attempt, Default::default()));

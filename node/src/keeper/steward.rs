@@ -103,7 +103,7 @@ impl Steward {
     }
 
     fn occupy(&mut self, grant: &Arc<Grant>) -> Result<&mut Quarters, LaunchError> {
-        if grant.memory_limit().is_some() {
+        if grant.memory_limit().is_some() || grant.definition.record.spec.array.is_some() {
             self.watch_at.get_or_insert_with(|| Instant::now() + WATCH_EVERY);
         }
         let occupied = self.housing.occupy(grant, || self.scratch.place(&grant.settings));
@@ -246,8 +246,31 @@ impl Steward {
                 .iter()
                 .filter_map(|(&attempt, quarters)| Some(Event::Starved(attempt, quarters.starvation(None)?))),
         );
-        self.watch_at = occupied.values().any(is_limited).then_some(now + WATCH_EVERY);
+        let needs_watching = |quarters: &Quarters| is_limited(quarters) || quarters.unjoined_since.is_some();
+        self.watch_at = occupied.values().any(needs_watching).then_some(now + WATCH_EVERY);
+        self.join_late(now);
         self.suspended.clone().into_iter().for_each(|attempt| self.suspend(attempt, true));
+    }
+
+    fn join_late(&mut self, now: Instant) {
+        let due = self.housing.occupied.iter_mut().filter_map(|(&attempt, quarters)| {
+            quarters.unjoined_since.take_if(|since| *since + WATCH_EVERY <= now)?;
+            // The move could catch the processes of the next task.
+            quarters.is_worn = true;
+            Some((attempt, quarters.cell.clone()))
+        });
+        for (attempt, cell) in due.collect::<Vec<_>>() {
+            // A launch that is blocked has yet to start the process that is to be moved.
+            if !self.units.has_started(attempt) {
+                self.housing
+                    .occupied
+                    .entry(attempt)
+                    .and_modify(|quarters| quarters.unjoined_since = Some(now));
+                continue;
+            }
+            let processes = self.whereabouts(attempt);
+            self.chores.run(move || (cell.join_late(&processes), None).1);
+        }
     }
 
     pub fn reap(&mut self) {

@@ -152,6 +152,11 @@ impl Units {
         )
     }
 
+    /// Whether its program, if it has one here, has a process.
+    pub fn has_started(&self, attempt: AttemptId) -> bool {
+        self.get(Unit { attempt, role: Role::Program }).is_none_or(|tree| tree.leader().is_some())
+    }
+
     pub fn step_servers(&self, attempt: AttemptId) -> Vec<Pid> {
         self.living(attempt).filter(|&(role, _)| role != Role::Program).map(|(_, pid)| pid).collect()
     }

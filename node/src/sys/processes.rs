@@ -1,5 +1,6 @@
 //! Finding a job's processes, and what they have used so far.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,17 @@ pub enum Whereabouts {
 }
 
 impl Whereabouts {
+    /// Acts once on each process but the spared, and on those that are forked meanwhile.
+    pub fn visit(&self, spared: Vec<Pid>, act: impl Fn(Pid) -> bool) {
+        const MOST_ROUNDS: usize = 16;
+        let mut seen: HashSet<Pid> = spared.into_iter().collect();
+        for _ in 0..MOST_ROUNDS {
+            if self.list().into_iter().filter(|&pid| seen.insert(pid) && act(pid)).count() == 0 {
+                return;
+            }
+        }
+    }
+
     /// Parents come before their children, unless pids have wrapped around within a cgroup.
     pub fn list(&self) -> Vec<Pid> {
         match self {

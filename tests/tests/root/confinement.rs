@@ -38,6 +38,12 @@ fn a_job_gets_no_more_cpu_time_than_its_slots() {
     let spin = "for _ in $(seq 16); do timeout 2 sh -c 'while :; do :; done' & done; wait";
     let job = cluster.await_state(cluster.fairing("submit").sh(spin).id(), "completed");
     assert!(job.cpu_time < 1.05 * (job.ended.unwrap() - job.started.unwrap() + 0.2), "{job:?}");
+
+    let joined =
+        "until grep -Eq '[:,]cpu[:,].*/job-' /proc/self/cgroup || ! grep -Eq '[:,]cpu[:,]' /proc/self/cgroup
+        do sleep 0.05; done";
+    cluster.fairing("submit --wait --array 1-2").sh(joined).ok();
+    cluster.await_idle();
 }
 
 const ALLOWED: &str = "sed -n 's/^Cpus_allowed_list:\t//p' /proc/self/status";

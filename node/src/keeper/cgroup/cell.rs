@@ -10,7 +10,7 @@ use fairing_messages::host::Enforcer;
 
 use super::memory::Memory;
 use super::{Cgroups, destroy, kill, peek, set};
-use crate::sys::processes::value_of;
+use crate::sys::processes::{Whereabouts, value_of};
 
 const PERIOD_MICROS: u64 = 100_000;
 /// Ranks that spin would otherwise all be stopped in every period for what their step server had used.
@@ -23,6 +23,9 @@ pub struct Cell {
     tracker: Option<Tracker>,
     /// The `tasks` file of each version 1 cgroup.
     controllers: Vec<File>,
+    /// Version 1 cgroups cost a sixth of what a short task does. So an array task's program is moved
+    /// into this one, which is the last of `controllers`, only once it has run for a while.
+    pub joined_late: Option<PathBuf>,
     pub memory: Option<Memory>,
 }
 
@@ -61,12 +64,16 @@ impl Cgroups {
                 path,
             });
         }
-        if let Some(root) = &self.roots.memory {
+        let is_array_task = grant.definition.record.spec.array.is_some();
+        if let Some(root) =
+            self.roots.memory.as_ref().filter(|_| !is_array_task || grant.memory_limit().is_some())
+        {
             cell.memory =
                 Some(Memory::separate(cell.make_controller(root.join(name))?, grant.memory_limit())?);
         }
         if let Some((root, quota)) = self.roots.cpu.as_ref().zip(quota) {
             let path = cell.make_controller(root.join(name))?;
+            cell.joined_late = is_array_task.then(|| path.clone());
             set(&path, "cpu.shares", 1024 * slots)?;
             // Its period is the default. The kernel refuses a quota where a parent has a tighter one.
             let is_tighter_above = |error: &io::Error| error.kind() == io::ErrorKind::InvalidInput;
@@ -102,8 +109,16 @@ impl Cell {
         self.tracker.as_ref().map(|tracker| tracker.folder.as_fd())
     }
 
-    pub fn controllers(&self) -> Vec<BorrowedFd<'_>> {
-        self.controllers.iter().map(AsFd::as_fd).collect()
+    pub fn controllers(&self, for_program: bool) -> Vec<BorrowedFd<'_>> {
+        let late = usize::from(for_program && self.joined_late.is_some());
+        self.controllers.iter().rev().skip(late).map(AsFd::as_fd).collect()
+    }
+
+    /// This waits for a lock of the kernel's that every fork takes.
+    pub fn join_late(&self, processes: &Whereabouts) {
+        if let Some(path) = &self.joined_late {
+            processes.visit(Vec::new(), |pid| set(path, "cgroup.procs", pid).is_ok());
+        }
     }
 
     /// Without version 2 it cannot tell, and the keeper's children do.
