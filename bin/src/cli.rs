@@ -205,6 +205,12 @@ pub struct Jobs {
     /// Ended jobs too
     #[arg(short, long)]
     pub all: bool,
+    /// Only the jobs of these users
+    #[arg(short, long = "user", value_name = "NAME", value_delimiter = ',', conflicts_with = "targets")]
+    pub users: Vec<String>,
+    /// Only the jobs with this name; may be repeated
+    #[arg(long = "name", value_name = "NAME", conflicts_with = "targets")]
+    pub names: Vec<String>,
     #[command(flatten)]
     pub format: Format,
 }

@@ -226,7 +226,7 @@ pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'
 
 /// Reads the targets' jobs, and insists that every target exists.
 pub fn fetch(client: &mut Client, targets: &[Target], summary: bool) -> Result<Page, ClientError> {
-    let page = client.list_jobs(targets.iter().map(|target| target.job), summary)?;
+    let page = client.list_targets(targets, summary)?;
     for &Target { job, index } in targets {
         let found = page.jobs.binary_search_by_key(&job, |listing| listing.record.id);
         let array =

@@ -1,5 +1,6 @@
 //! What clients ask of the manager. Every request can safely be repeated.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -159,6 +160,7 @@ impl Alteration {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
     pub scope: Scope,
+    pub filter: Filter,
     /// Leave out the started tasks.
     pub summary: bool,
     /// The `next` of the page before.
@@ -169,9 +171,29 @@ pub struct Query {
 pub enum Scope {
     /// What has not ended.
     Queue,
+    /// What has: ended jobs, and the ended tasks of the others.
+    Ended,
     All,
     /// At most [`PAGE`] jobs, in order.
     Jobs(Vec<JobId>),
+}
+
+/// Every part must hold. One that is empty holds for all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Filter {
+    /// The owner's name is among these.
+    pub users: Vec<String>,
+    pub names: Vec<String>,
+    pub period: Period,
+    /// Of a job that has tasks here, no other task is read.
+    pub tasks: BTreeSet<TaskId>,
+}
+
+/// A job is in it if it was submitted by `until` and had not ended before `since`. The same goes for its tasks.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Period {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 /// The rows in one [`Page`].

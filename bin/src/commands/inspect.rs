@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fairing_actors::collective::WaitingFence;
 use fairing_messages::job::State;
-use fairing_messages::request::{Scope, Target};
+use fairing_messages::request::{Filter, Scope, Target};
 use fairing_node::client::Client;
 
 use super::connect;
@@ -19,10 +19,11 @@ use crate::{table, wording};
 /// Of a whole array, `why` explains this many tasks that did not succeed, and this many that run.
 const TASKS_EXPLAINED: usize = 10;
 
-pub fn jobs(Jobs { targets, all, format }: &Jobs) -> Result<u8> {
+pub fn jobs(Jobs { targets, all, users, names, format }: &Jobs) -> Result<u8> {
     let mut client = connect()?;
+    let filter = Filter { users: users.clone(), names: names.clone(), ..Filter::default() };
     let page = match targets[..] {
-        [] => client.list(if *all { Scope::All } else { Scope::Queue }, false)?,
+        [] => client.search(if *all { Scope::All } else { Scope::Queue }, filter, false)?,
         _ => rows::fetch(&mut client, targets, false)?,
     };
     let rows = rows::of(&page, targets, *all || !targets.is_empty());

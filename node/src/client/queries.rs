@@ -1,23 +1,54 @@
 //! Reading jobs, hosts and fences.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use fairing_actors::collective::{WaitingFence, waiting_fences};
 use fairing_messages::host::{ClusterView, HostView};
 use fairing_messages::job::TaskRecord;
 use fairing_messages::local::{FromAgent, StepCall, ToAgent};
-use fairing_messages::request::{PAGE, Page, Query, Reply, Request, Scope};
-use fairing_messages::{HostName, JobId};
+use fairing_messages::request::{Filter, PAGE, Page, Query, Reply, Request, Scope, Target};
+use fairing_messages::{HostName, JobId, TaskId};
 
 use super::{Client, ClientError, Result};
 
 const INSPECT_WITHIN: Duration = Duration::from_secs(2);
 
 impl Client {
-    /// Reads every page, and joins them into one.
     pub fn list(&mut self, scope: Scope, summary: bool) -> Result<Page> {
-        let mut whole = Page::default();
-        let mut query = Query { scope, summary, from: None };
+        self.search(scope, Filter::default(), summary)
+    }
+
+    /// The jobs with these ids that exist, in order.
+    pub fn list_jobs(&mut self, ids: impl IntoIterator<Item = JobId>, summary: bool) -> Result<Page> {
+        self.list(Scope::Jobs(ids.into_iter().collect()), summary)
+    }
+
+    /// The targets' jobs that exist, in order, with only the tasks that are named.
+    pub fn list_targets(&mut self, targets: &[Target], summary: bool) -> Result<Page> {
+        let whole: BTreeSet<JobId> =
+            targets.iter().filter(|target| target.index.is_none()).map(|target| target.job).collect();
+        let partial = targets.iter().filter(|target| !whole.contains(&target.job));
+        let tasks =
+            partial.filter_map(|&Target { job, index }| Some(TaskId { job, index: index? })).collect();
+        let scope = Scope::Jobs(targets.iter().map(|target| target.job).collect());
+        self.search(scope, Filter { tasks, ..Filter::default() }, summary)
+    }
+
+    /// Reads every page, and joins them into one. Here the scope may name any number of jobs, in any order.
+    pub fn search(&mut self, scope: Scope, filter: Filter, summary: bool) -> Result<Page> {
+        let (mut whole, mut query) = (Page::default(), Query { scope, filter, summary, from: None });
+        let Scope::Jobs(ids) = &query.scope else {
+            return self.read_pages(query, &mut whole).map(|()| whole);
+        };
+        for ids in Vec::from_iter(BTreeSet::from_iter(ids.iter().copied())).chunks(PAGE) {
+            query.scope = Scope::Jobs(ids.to_vec());
+            self.read_pages(query.clone(), &mut whole)?;
+        }
+        Ok(whole)
+    }
+
+    fn read_pages(&mut self, mut query: Query, whole: &mut Page) -> Result<()> {
         loop {
             let Reply::Page(page) = self.ask(Request::List(query.clone()))? else {
                 return Err(ClientError::Unexpected);
@@ -30,21 +61,9 @@ impl Client {
             }
             (whole.silent, query.from) = (page.silent, page.next);
             if query.from.is_none() {
-                return Ok(whole);
+                return Ok(());
             }
         }
-    }
-
-    /// The jobs with these ids that exist, in order.
-    pub fn list_jobs(&mut self, ids: impl IntoIterator<Item = JobId>, summary: bool) -> Result<Page> {
-        let ids: Vec<JobId> = std::collections::BTreeSet::from_iter(ids).into_iter().collect();
-        let mut whole = Page::default();
-        for ids in ids.chunks(PAGE) {
-            let page = self.list(Scope::Jobs(ids.to_vec()), summary)?;
-            whole.jobs.extend(page.jobs);
-            whole.silent = page.silent;
-        }
-        Ok(whole)
     }
 
     pub fn hosts(&mut self) -> Result<Vec<HostView>> {

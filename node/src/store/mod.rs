@@ -3,8 +3,11 @@
 pub mod backup;
 mod files;
 mod health;
+mod listing;
 mod prune;
 mod read;
+mod records;
+mod selection;
 mod shares;
 mod texts;
 mod write;
@@ -83,7 +86,7 @@ impl Sqlite {
         let (for_reader, for_checker) = (health.clone(), health.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         named("store writer").spawn(move || writer.serve(&to_write))?;
-        named("store reader").spawn(move || read::serve(reader, &to_read, &for_reader))?;
+        named("store reader").spawn(move || listing::serve(reader, &to_read, &for_reader))?;
         if lasting {
             named("store checker").spawn(move || for_checker.check_daily())?;
         }

@@ -14,13 +14,18 @@ CREATE TABLE gaps (
     next  INTEGER NOT NULL
 ) STRICT;
 
+-- The JSON leaves out the id, the time and the name, so jobs that are alike have the same.
 CREATE TABLE jobs (
     id        INTEGER PRIMARY KEY,
     submitted INTEGER NOT NULL,
     uid       INTEGER NOT NULL,
     key       BLOB NOT NULL,
+    user      TEXT NOT NULL,
+    name      TEXT NOT NULL,
     record    TEXT NOT NULL
 ) STRICT;
+CREATE INDEX jobs_by_user ON jobs (user);
+CREATE INDEX jobs_by_name ON jobs (name);
 
 -- Each distinct script and environment once. They are private, and are kept only until their jobs end.
 CREATE TABLE texts (

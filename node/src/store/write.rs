@@ -6,7 +6,7 @@ use fairing_messages::Timestamp;
 use rusqlite::{Connection, Params, params};
 use serde_json::to_string as json;
 
-use super::texts;
+use super::{records, texts};
 
 pub(super) fn apply_all<'a>(
     connection: &Connection,
@@ -20,15 +20,23 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
     match change {
         Change::Submitted(definition) => {
             let (record, id) = (&definition.record, definition.record.id.0 as i64);
-            let row =
-                params![id, record.submitted.0 as i64, record.owner.uid, definition.key.0, json(record)?];
-            execute(connection, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", row)?;
+            let row = params![
+                id,
+                record.submitted.0 as i64,
+                record.owner.uid,
+                definition.key.0,
+                record.owner.name,
+                record.spec.name,
+                records::json(record)?
+            ];
+            execute(connection, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
             execute(connection, "UPDATE progress SET last_id = max(last_id, ?)", [id])?;
             definition.program.iter().try_for_each(|program| texts::add_program(connection, id, program))
         }
         Change::Altered(definition) => {
-            let row = (json(&definition.record)?, definition.record.id.0 as i64);
-            execute(connection, "UPDATE jobs SET record = ? WHERE id = ?", row)
+            let record = &definition.record;
+            let row = (&record.spec.name, records::json(record)?, record.id.0 as i64);
+            execute(connection, "UPDATE jobs SET name = ?, record = ? WHERE id = ?", row)
         }
         Change::Standing(id, standing) => {
             // Until the job ends its indexes stay as they are, and each page that is spared is a write less.
