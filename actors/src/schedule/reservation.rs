@@ -129,7 +129,11 @@ impl Cluster {
         let replan_at = now.after(patience.max(FIRST_PATIENCE));
         let mut reservation =
             Reservation { places, awaited, guesses, is_lasting, classes, patience, replan_at };
+        // Waiting for a licence alone gathers nothing on a host, although the plan takes idle slots there.
+        let waits_for_hosts =
+            plan.iter().any(|(place, _, tasks)| matches!(place, Place::Host(_)) && !tasks.is_empty());
         for (place, reserved, tasks) in plan {
+            let is_scarce = if matches!(place, Place::Host(_)) { waits_for_hosts } else { !tasks.is_empty() };
             let Some(stock) = self.stock_mut(&place) else { continue };
             stock.hold = Some(Hold { job: want.job, reserved, leaving: Amount::default() });
             for (by, attempt) in tasks {
@@ -137,8 +141,8 @@ impl Cluster {
                 reservation.guesses += usize::from(stock.tenants[&attempt].term.ends.is_none());
                 reservation.awaited.insert((by, attempt, place.clone()));
             }
-            reservation.is_lasting |=
-                stock.hold.iter().any(|hold| !hold.reserved.clone().less(&hold.leaving).is_nothing());
+            reservation.is_lasting |= is_scarce
+                && stock.hold.iter().any(|hold| !hold.reserved.clone().less(&hold.leaving).is_nothing());
             reservation.places.push(place);
         }
         reservation.is_lasting |= !reservation.awaited.iter().map(|(_, attempt, _)| attempt).all_equal();

@@ -276,8 +276,9 @@ fn explains_better(cause: &Cause, known: &Outcome) -> bool {
         (Some(Cause::Step(StepFailure::Terminated { .. })), _) => true,
         (Some(Cause::Step(StepFailure::Interrupted { .. })), _) => false,
         (Some(Cause::Step(_)), Cause::Timeout { .. }) => true,
+        (None | Some(Cause::Step(_)), Cause::OutOfMemory { .. }) => true,
         // The script saw its step fail on another host, and gave up.
-        (None | Some(Cause::Step(_)), Cause::OutOfMemory { .. } | Cause::Lost { .. } | Cause::Shutdown) => {
+        (None | Some(Cause::Step(_)), Cause::Lost { .. } | Cause::Shutdown) => {
             known.cause.is_some() || known.exit != Some(Exit::SUCCESS)
         }
         _ => false,
