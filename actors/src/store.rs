@@ -3,14 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use fairing_messages::accounts::UsageQuery;
 use fairing_messages::greeting::Revocation;
 use fairing_messages::host::{HostRecord, TokenRecord};
 use fairing_messages::job::{Standing, TaskRecord};
 use fairing_messages::keeper::Definition;
-use fairing_messages::request::{Page, Query};
+use fairing_messages::request::{PackedPage, Query};
 use fairing_messages::share::{ShareChange, StoredShares};
-use fairing_messages::{HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
+use fairing_messages::{AttemptId, HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
 use tokio::sync::oneshot;
+
+use crate::job::{Dormant, Tally};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -19,8 +22,8 @@ pub enum Change {
     Altered(Arc<Definition>),
     Standing(JobId, Standing),
     Task(TaskRecord),
-    /// The task waits again, so it has no attempt to show.
-    Requeued(TaskId),
+    /// This attempt has ended and its task waits again, so it is kept only for what it used.
+    Requeued(TaskRecord),
     Host(HostRecord),
     HostGone(HostName),
     Revoked(Revocation),
@@ -36,7 +39,17 @@ pub trait Store: Send + Sync {
     fn trouble(&self) -> Option<String>;
 
     /// Reads beside the writer, and never holds it up.
-    fn list(&self, query: Query) -> oneshot::Receiver<Result<Page, String>>;
+    fn list(&self, query: Query) -> oneshot::Receiver<Result<Draft, String>>;
+
+    fn usage(&self, query: UsageQuery) -> oneshot::Receiver<Result<Tally, String>>;
+}
+
+/// A page as the store knows it, with what the queue is to be asked about.
+#[derive(Default)]
+pub struct Draft {
+    pub page: PackedPage,
+    pub jobs: Vec<JobId>,
+    pub running: Vec<AttemptId>,
 }
 
 /// What a manager finds in the store when it starts.
@@ -46,7 +59,7 @@ pub struct Recovered {
     /// Ids that a restore has passed over, since jobs may have had them.
     pub gaps: Vec<Range<u64>>,
     /// The jobs that have not ended, each with its tasks that have not.
-    pub live: Vec<(Arc<Definition>, Standing, Vec<TaskRecord>)>,
+    pub live: Vec<(Dormant, Standing, Vec<TaskRecord>)>,
     /// The jobs that have ended without success, with their [`Standing::failures`].
     pub unsuccessful: Vec<(JobId, Box<[IndexSet]>)>,
     /// The tasks of live jobs that have.

@@ -25,6 +25,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run ranks in the foreground; inside a job, as a step on its hosts
     #[command(after_help = "Example: fairing run -N 4 -n 8 ./mpi_program")]
@@ -94,6 +95,9 @@ pub enum Command {
     /// Show the share tree and who has used what, or change it
     #[command(after_help = "Example: fairing shares --json")]
     Shares(crate::commands::shares::Options),
+    /// Add up what jobs have asked for and used
+    #[command(after_help = "Example: fairing usage --by user,month --since 2030-01-01")]
+    Usage(crate::commands::usage::Options),
     /// Inside a step: contribute a value, and print every rank's in rank order
     #[command(after_help = "Example: fairing run -n 4 sh -c 'fairing gather $FAIRING_HOST'")]
     Gather(Gather),

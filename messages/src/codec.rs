@@ -3,9 +3,10 @@
 //! bincode is not self-describing, so any change to a message needs a new [`crate::frame::VERSION`].
 //! No message type is recursive: the limit would not protect the stack.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use crate::OsText;
 use crate::frame::MAX_HEAD;
 
 const CONFIG: bincode::config::Configuration<
@@ -24,9 +25,12 @@ pub enum DecodeError {
 
 pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128);
-    bincode::serde::encode_into_std_write(message, &mut bytes, CONFIG)
-        .expect("message types always serialise");
+    append(message, &mut bytes);
     bytes
+}
+
+fn append<T: Serialize>(message: &T, bytes: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(message, bytes, CONFIG).expect("message types always serialise");
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
@@ -34,6 +38,31 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
         Ok((message, used)) if used == bytes.len() => Ok(message),
         Ok((_, used)) => Err(DecodeError::Trailing(bytes.len() - used)),
         Err(error) => Err(DecodeError::Malformed(error)),
+    }
+}
+
+/// Items that are encoded already, so that whoever passes them on only copies bytes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Packed(OsText);
+
+impl Packed {
+    pub fn push(&mut self, item: &impl Serialize) {
+        append(item, &mut self.0.0);
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.0.len()
+    }
+
+    pub fn unpack<T: DeserializeOwned>(&self) -> Result<Vec<T>, DecodeError> {
+        let (mut rest, mut items) = (&self.0.0[..], Vec::new());
+        while !rest.is_empty() {
+            let (item, used) =
+                bincode::serde::borrow_decode_from_slice(rest, CONFIG).map_err(DecodeError::Malformed)?;
+            items.push(item);
+            rest = &rest[used..];
+        }
+        Ok(items)
     }
 }
 

@@ -100,11 +100,20 @@ pub struct Site {
     pub name: HostName,
     pub libpmix: OsText,
     pub slots: u32,
-    pub has_gpus: bool,
+    /// Without it, jobs keep the CUDA variables that they were submitted with.
+    pub gpus: Option<Gpus>,
     /// Where other hosts reach this one.
     pub addresses: Vec<IpAddr>,
     /// The cluster ends with its agents, and so must its jobs.
     pub private: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gpus {
+    /// As `CUDA_VISIBLE_DEVICES` names them. A seat has positions in this list.
+    pub devices: Vec<String>,
+    /// The `CUDA_DEVICE_ORDER` in which they are meant, if they are numbers.
+    pub order: Option<String>,
 }
 
 /// What a step server reads on its standard input.

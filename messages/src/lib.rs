@@ -3,6 +3,7 @@
 //! There is one module per conversation, and no behaviour or I/O. Types in [`job`] and [`host`] are
 //! also stored as JSON, so their field and variant names are part of the store's format.
 
+pub mod accounts;
 pub mod codec;
 pub mod fence;
 pub mod frame;

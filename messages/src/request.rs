@@ -1,15 +1,18 @@
 //! What clients ask of the manager. Every request can safely be repeated.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::accounts::{Statement, UsageQuery};
+use crate::codec::{DecodeError, Packed};
 use crate::host::{ClusterView, HostView};
 use crate::job::{
-    Dependency, JobRecord, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Warning, Wish,
+    Dependency, JobRecord, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Usage, Warning,
+    Wish,
 };
 use crate::settings::Version;
 use crate::share::{ShareError, ShareReply, ShareRequest};
@@ -40,6 +43,7 @@ pub struct Submission {
 pub enum Request {
     Job(JobRequest),
     List(Query),
+    Usage(UsageQuery),
     Hosts,
     Cluster,
     Host(HostName, HostChange),
@@ -197,7 +201,7 @@ pub struct Period {
 }
 
 /// The rows in one [`Page`].
-pub const PAGE: usize = 2000;
+pub const PAGE: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
@@ -206,7 +210,8 @@ pub enum Reply {
     Done(Vec<(Target, Refusal)>),
     Allocation(Allocation),
     Placement(Placement),
-    Page(Page),
+    Page(PackedPage),
+    Statement(Statement),
     Hosts(Vec<HostView>),
     Cluster(ClusterView),
     Configuration(Configuration),
@@ -240,6 +245,41 @@ pub struct Page {
     /// Hosts that have been silent for so long that their jobs' state is unknown.
     pub silent: Vec<HostName>,
     pub next: Option<TaskId>,
+}
+
+/// A page on its way. The store's reader packs it, and the queue adds what only it knows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PackedPage {
+    listings: Packed,
+    pub next: Option<TaskId>,
+    pub silent: Vec<HostName>,
+    /// In order. Each holds from its job on, until the next.
+    pub obstacles: Vec<(JobId, Option<Obstacle>)>,
+    /// What running attempts have used so far, seat by seat.
+    pub usage: BTreeMap<AttemptId, Vec<Usage>>,
+}
+
+impl PackedPage {
+    pub fn push(&mut self, record: &JobRecord, standing: &Standing, tasks: &[TaskRecord]) {
+        self.listings.push(&(record, standing, tasks, None::<Obstacle>));
+    }
+
+    pub fn size(&self) -> usize {
+        self.listings.size()
+    }
+
+    pub fn unpack(self) -> Result<Page, DecodeError> {
+        let mut jobs: Vec<Listing> = self.listings.unpack()?;
+        for listing in &mut jobs {
+            let passed = self.obstacles.partition_point(|&(job, _)| job <= listing.record.id);
+            listing.obstacle = self.obstacles[..passed].last().and_then(|(_, obstacle)| obstacle.clone());
+            for task in &mut listing.tasks {
+                let measured = self.usage.get(&task.attempt).into_iter().flatten();
+                task.seats.iter_mut().zip(measured).for_each(|(seat, &usage)| seat.usage = usage);
+            }
+        }
+        Ok(Page { jobs, silent: self.silent, next: self.next })
+    }
 }
 
 /// A job and some of its tasks. An array with many tasks goes on in the next page.
@@ -457,6 +497,7 @@ pub enum Limit {
     OpenRequests,
     Hosts,
     Slots,
+    Periods,
 }
 
 pub type Answer = Result<Reply, Refusal>;

@@ -36,7 +36,7 @@ pub struct Config {
     pub name: Option<HostName>,
     pub slots: Option<u32>,
     pub memory: Option<Size>,
-    pub gpus: u32,
+    pub gpus: Option<u32>,
     pub listen: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
     pub libpmix: PathBuf,
@@ -92,7 +92,7 @@ impl Default for Config {
             name: None,
             slots: None,
             memory: None,
-            gpus: 0,
+            gpus: None,
             listen: None,
             metrics: None,
             libpmix: std::env::var_os("FAIRING_LIBPMIX").map_or_else(|| "libpmix.so.2".into(), PathBuf::from),
@@ -150,7 +150,7 @@ impl Config {
             self.slots.is_none_or(|slots| slots <= MAX_SLOTS),
             "a host may have at most {MAX_SLOTS} slots"
         );
-        ensure!(self.gpus <= MAX_GPUS, "a host may have at most {MAX_GPUS} GPUs");
+        ensure!(self.gpus.is_none_or(|gpus| gpus <= MAX_GPUS), "a host may have at most {MAX_GPUS} GPUs");
         for (key, time) in [
             ("host_timeout", self.host_timeout),
             ("rerun_timeout", self.rerun_timeout),

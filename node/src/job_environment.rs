@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fairing_messages::job::Program;
-use fairing_messages::keeper::Site;
+use fairing_messages::keeper::{Gpus, Site};
 use fairing_messages::{Environment, HostName, JobId, OsText, TaskId};
 
 use crate::home;
@@ -125,8 +125,11 @@ impl Added {
         if is_array_task {
             added.set(TASK_ID, task.index.to_string());
         }
-        if site.has_gpus {
-            added.set("CUDA_VISIBLE_DEVICES", gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+        if let Some(Gpus { devices, order }) = &site.gpus {
+            let names: Vec<&str> =
+                gpus.iter().filter_map(|&gpu| Some(&**devices.get(gpu as usize)?)).collect();
+            added.set(crate::gpus::VISIBLE, names.join(","));
+            order.iter().for_each(|order| added.set(crate::gpus::ORDER, order));
         }
         added
     }

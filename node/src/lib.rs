@@ -9,6 +9,7 @@ pub mod sys;
 pub mod token;
 
 mod agent;
+mod gpus;
 mod identity;
 mod job_environment;
 mod keeper;
@@ -32,6 +33,7 @@ pub use store::backup;
 pub fn run_helper(wording: Wording) -> Option<ExitCode> {
     let name = std::env::args_os().next()?.into_string().ok()?;
     let main: &dyn Fn() -> anyhow::Result<()> = match name.as_str() {
+        gpus::nvml::NAME => &gpus::nvml::main,
         keeper::NAME => &|| keeper::main(wording),
         keeper::guard::NAME => &keeper::guard::main,
         keeper::notice::NAME => &keeper::notice::main,

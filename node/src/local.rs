@@ -16,6 +16,7 @@ use tempfile::TempDir;
 
 use crate::client::Client;
 use crate::config::Config;
+use crate::gpus;
 use crate::home::{self, Home};
 use crate::sys::{self, Signals};
 
@@ -38,10 +39,11 @@ impl LocalCluster {
             .context("cannot make a temporary folder")?;
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755))?;
         let (mut cluster, deadline) = (Self { agents: Vec::new(), folder }, Instant::now() + READY_WITHIN);
-        let slots = slots
-            .or(config.map(Config::read).transpose()?.and_then(|config| config.slots))
-            .unwrap_or_else(crate::sensors::processors);
-        cluster.add_agent(slots, config, None)?;
+        let settings = config.map(Config::read).transpose()?.unwrap_or_default();
+        let slots = slots.or(settings.slots).unwrap_or_else(crate::sensors::processors);
+        let all_gpus = gpus::of_machine(settings.gpus.map(|each| each * hosts))?;
+        let gpus = |host: u32| all_gpus.as_ref().map(|all| gpus::share(all, host as usize, hosts as usize));
+        cluster.add_agent(slots, gpus(0), config, None)?;
         let mut client =
             cluster.wait_for(deadline, |cluster| Ok(Client::connect(cluster.home(), drop).ok()))?;
         if hosts > 1 {
@@ -52,7 +54,8 @@ impl LocalCluster {
             };
             let token_file = cluster.home().private().join("token");
             home::write_file(&token_file, crate::token::to_text(&token).as_bytes(), 0o600)?;
-            (1..hosts).try_for_each(|_| cluster.add_agent(slots, config, Some(&token_file)))?;
+            (1..hosts)
+                .try_for_each(|host| cluster.add_agent(slots, gpus(host), config, Some(&token_file)))?;
         }
         let mut hosts_up =
             || anyhow::Ok(client.hosts()?.iter().filter(|host| host.state == HostState::Up).count());
@@ -99,7 +102,13 @@ impl LocalCluster {
         }
     }
 
-    fn add_agent(&mut self, slots: u32, config: Option<&Path>, token: Option<&Path>) -> Result<()> {
+    fn add_agent(
+        &mut self,
+        slots: u32,
+        gpus: Option<String>,
+        config: Option<&Path>,
+        token: Option<&Path>,
+    ) -> Result<()> {
         let name = format!("n{}", self.agents.len() + 1);
         let home = Home::new(self.folder.path().join(&name));
         fs::create_dir(home.path())?;
@@ -107,6 +116,7 @@ impl LocalCluster {
         let mut agent = Command::new(std::env::current_exe()?);
         agent.args(["agent", "--private", "--name", &name, "--slots", &slots.to_string()]);
         agent.args(["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--dir"]).arg(home.path());
+        agent.envs(gpus.map(|devices| (gpus::VISIBLE, devices)));
         for (option, path) in [("--config", config), ("--join", token)] {
             path.into_iter().for_each(|path| _ = agent.arg(option).arg(path));
         }

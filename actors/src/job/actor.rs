@@ -3,16 +3,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
-use fairing_messages::request::{JobRequest, Page, Refusal, Reply};
+use fairing_messages::request::{JobRequest, Refusal, Reply};
 use fairing_messages::{HostName, Timestamp};
 use metrics::{counter, gauge};
 use tracing::debug;
 
-use super::{Batch, Caller, Effect, Queue, Ticket};
+use super::{Batch, Caller, Effect, Queue, Tally, Ticket};
 use crate::endpoint::{LinkEvent, Mail};
 use crate::host::{Directory, HostEvents, HostMessage};
 use crate::settings::Settings;
-use crate::store::{Store, timestamp};
+use crate::store::{Draft, Store, timestamp};
 use crate::supervise::{Alarm, Timed, Vital};
 
 const LOOK_AT_CLOCK_EVERY: Duration = Duration::from_secs(60);
@@ -22,7 +22,9 @@ pub enum JobsMessage {
     HangUp(Ticket),
     Link(LinkEvent),
     /// A page from the store, on its way to the client.
-    Explain(Ticket, Page),
+    Explain(Ticket, Draft),
+    /// Likewise.
+    Complete(Ticket, Tally),
     Settings(Arc<Settings>),
 }
 
@@ -126,9 +128,13 @@ impl Handler<JobsMessage> for Jobs {
             JobsMessage::HangUp(ticket) => self.queue.on_hang_up(&ticket, timestamp()),
             JobsMessage::Link(event) => self.queue.on_link(event, Instant::now()),
             JobsMessage::Settings(settings) => self.queue.configure(&settings, timestamp()),
-            JobsMessage::Explain(ticket, mut page) => {
-                self.queue.explain(&mut page, timestamp());
+            JobsMessage::Explain(ticket, draft) => {
+                let page = self.queue.explain(draft, timestamp());
                 return self.mail.do_send(ticket.answer(Ok(Reply::Page(page))));
+            }
+            JobsMessage::Complete(ticket, tally) => {
+                let statement = self.queue.complete(tally, timestamp());
+                return self.mail.do_send(ticket.answer(Ok(Reply::Statement(statement))));
             }
         }
         self.request_flush(ctx);

@@ -6,16 +6,20 @@
 mod access;
 mod actor;
 mod admission;
+mod dormant;
 mod programs;
 mod queue;
 mod reception;
 pub mod rewind;
+mod tally;
 
 pub use access::{Caller, Policy};
 pub use actor::{Jobs, JobsMessage};
 pub use admission::{MAX_SCRIPT_BYTES, MAX_SLOTS, check_resources};
+pub use dormant::Dormant;
 pub use queue::{Batch, Effect, Queue, RETRY_WINDOW};
 pub use reception::{Configure, Reception, ReceptionMessage};
+pub use tally::Tally;
 
 use fairing_messages::HostName;
 use fairing_messages::peer::{PeerMessage, RequestId};

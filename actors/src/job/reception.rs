@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Recipient};
 use fairing_messages::HostName;
+use fairing_messages::accounts::MAX_PERIODS;
 use fairing_messages::host::HostRecord;
 use fairing_messages::job::User;
 use fairing_messages::request::{HostChange, Limit, Refusal, Reply, Request};
+use tokio::sync::oneshot;
 
 use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, at_most};
 use super::{JobsMessage, Ticket};
@@ -82,17 +84,29 @@ impl Reception {
             Request::Token { uses, lifetime } => {
                 self.roster.do_send(RosterMessage::Token { ticket, uses, lifetime })
             }
-            Request::List(query) => {
-                let (page, jobs, mail) = (self.store.list(query), self.jobs.clone(), self.mail.clone());
-                actix::spawn(async move {
-                    match page.await.unwrap_or_else(|_| Err("too many listings at once".into())) {
-                        Ok(page) => jobs.do_send(JobsMessage::Explain(ticket, page)),
-                        Err(trouble) => mail.do_send(ticket.answer(Err(Refusal::Store(trouble)))),
-                    }
-                });
+            Request::List(query) => self.pass_to_jobs(ticket, self.store.list(query), JobsMessage::Explain),
+            Request::Usage(query) => {
+                at_most(Limit::Periods, query.grouping.periods.len(), MAX_PERIODS)?;
+                self.pass_to_jobs(ticket, self.store.usage(query), JobsMessage::Complete)
             }
         }
         Ok(())
+    }
+
+    /// What the store has read goes on to the queue, which adds what it knows and answers.
+    fn pass_to_jobs<T: 'static>(
+        &self,
+        ticket: Ticket,
+        read: oneshot::Receiver<Result<T, String>>,
+        message: fn(Ticket, T) -> JobsMessage,
+    ) {
+        let (jobs, mail) = (self.jobs.clone(), self.mail.clone());
+        actix::spawn(async move {
+            match read.await.unwrap_or_else(|_| Err("too many listings at once".into())) {
+                Ok(read) => jobs.do_send(message(ticket, read)),
+                Err(trouble) => mail.do_send(ticket.answer(Err(Refusal::Store(trouble)))),
+            }
+        });
     }
 
     fn copies(

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fairing_actors::collective::WaitingFence;
 use fairing_messages::job::State;
-use fairing_messages::request::{Filter, Scope, Target};
+use fairing_messages::request::{Filter, Page, Scope, Target};
 use fairing_node::client::Client;
 
 use super::connect;
@@ -22,35 +22,40 @@ const TASKS_EXPLAINED: usize = 10;
 pub fn jobs(Jobs { targets, all, users, names, format }: &Jobs) -> Result<u8> {
     let mut client = connect()?;
     let filter = Filter { users: users.clone(), names: names.clone(), ..Filter::default() };
-    let page = match targets[..] {
-        [] => client.search(if *all { Scope::All } else { Scope::Queue }, filter, false)?,
-        _ => rows::fetch(&mut client, targets, false)?,
-    };
-    let rows = rows::of(&page, targets, *all || !targets.is_empty());
+    let (scope, with_ended) = (if *all { Scope::All } else { Scope::Queue }, *all || !targets.is_empty());
     if format.json {
-        table::print_json(&rows)?;
-    } else {
-        let now = fairing_actors::store::timestamp().0 as f64 / 1000.0;
-        let cells = |row: Row<'_>| {
+        let page = match targets[..] {
+            [] => client.search(scope, filter, false)?,
+            _ => rows::fetch(&mut client, targets, false)?,
+        };
+        table::print_json(&rows::of(&page, targets, with_ended))?;
+        return Ok(0);
+    }
+    let now = fairing_actors::store::timestamp().0 as f64 / 1000.0;
+    let mut table = table::Table::new(["ID", "NAME", "USER", "STATE", "TIME", "HOSTS", "REASON"]);
+    let mut add = |page: Page| {
+        for row in rows::of(&page, targets, with_ended) {
             let seconds = row.started.map(|started| (row.ended.unwrap_or(now) - started) as u64);
             let time = seconds
                 .map(|all| format!("{}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60))
                 .unwrap_or_default();
-            [
-                row.label(),
-                row.name.into(),
-                row.user.into(),
-                row.state.name().into(),
-                time,
-                wording::hosts(row.hosts),
-                row.reason.unwrap_or_default(),
-            ]
-        };
-        table::print(
-            ["ID", "NAME", "USER", "STATE", "TIME", "HOSTS", "REASON"],
-            rows.into_iter().map(cells),
-        )?;
+            let (label, reason) = (row.label(), row.reason.unwrap_or_default());
+            table.push([
+                &label,
+                row.name,
+                row.user,
+                row.state.name(),
+                &time,
+                &wording::hosts(row.hosts),
+                &reason,
+            ]);
+        }
+    };
+    match targets[..] {
+        [] => client.each_page(scope, filter, false, add)?,
+        _ => add(rows::fetch(&mut client, targets, false)?),
     }
+    table.print()?;
     Ok(0)
 }
 

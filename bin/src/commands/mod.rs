@@ -9,6 +9,7 @@ mod links;
 pub mod shares;
 pub mod steer;
 pub mod store;
+pub mod usage;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -47,6 +48,7 @@ pub fn main() -> Result<u8> {
         Command::Hosts(options) => hosts::hosts(options),
         Command::Config(command) => hosts::config(command),
         Command::Shares(options) => shares::run(options),
+        Command::Usage(options) => usage::run(&options),
         Command::Links { dir } => links::make(&dir),
         Command::Agent(options) => cluster::agent(options),
         Command::Token(options) => cluster::token(&options),

@@ -39,7 +39,13 @@ pub fn notice(notice: Notice) {
 /// Names and paths come from users, and must not be able to drive a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+    // Without a branch for each byte, the usual case is found many bytes at a time.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if !is_plain && text.contains(char::is_control) {
+        text.chars().map(escape).collect()
+    } else {
+        text.into()
+    }
 }
 
 /// What its state does not say of a host.

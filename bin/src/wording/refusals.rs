@@ -174,6 +174,7 @@ fn over_limit(what: Limit, limit: u64) -> String {
         ),
         Limit::Hosts => format!("simulated hosts may bring a cluster to at most {limit} hosts"),
         Limit::Slots => format!("a host may have at most {limit} slots"),
+        Limit::Periods => format!("a report may have at most {limit} periods"),
         Limit::OpenRequests => format!("a connection may have at most {limit} requests open"),
     }
 }

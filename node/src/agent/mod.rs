@@ -23,7 +23,7 @@ use fairing_actors::exec::reporting::Reporting;
 use fairing_actors::exec::{Desk, Relay, Reporter};
 use fairing_actors::pool::{Limits, Pool};
 use fairing_messages::host::Profile;
-use fairing_messages::keeper::Site;
+use fairing_messages::keeper::{Gpus, Site};
 use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
@@ -37,7 +37,7 @@ use crate::home::{self, Home};
 use crate::identity::Identity;
 use crate::link::listen_on;
 use crate::sensors::{Declared, Sensors};
-use crate::{keeper, metrics, sensors, step_server, sys};
+use crate::{gpus, keeper, metrics, sensors, step_server, sys};
 
 const CLUSTER_PORT: u16 = 7460;
 const METRICS_PORT: u16 = 9460;
@@ -81,8 +81,9 @@ impl Node {
             tracing::warn!("cannot make the links in {}: {error}", self.home.commands().display());
         }
         sys::open_files::raise();
+        let gpus = if self.private { gpus::allotted() } else { gpus::of_machine(self.config.gpus)? };
         let system = System::new();
-        let site = system.block_on(self.start())?;
+        let site = system.block_on(self.start(gpus))?;
         let status = system.run_with_code()?;
         if self.private {
             keeper::wait_until_gone(&self.home)?;
@@ -105,7 +106,7 @@ impl Node {
         Ok(())
     }
 
-    async fn start(&self) -> Result<Site> {
+    async fn start(&self, gpus: Option<Gpus>) -> Result<Site> {
         let Self { home, config, private, .. } = self;
         self.stop_on_request()?;
         let scrapes = bind(config.metrics, (Ipv4Addr::LOCALHOST, METRICS_PORT).into(), "--metrics")?;
@@ -116,7 +117,7 @@ impl Node {
         let declared = Declared {
             slots: identity.slots,
             memory: config.memory.map(|size| size.0),
-            gpus: config.gpus,
+            gpus: gpus.as_ref().map_or(0, |gpus| gpus.devices.len() as u32),
             only_user,
         };
         let profile = Profile { hardware: declared.hardware(), address, metrics: scrapes.local_addr()? };
@@ -167,7 +168,7 @@ impl Node {
             name: name.clone(),
             libpmix: config.libpmix.clone().into(),
             slots,
-            has_gpus: config.gpus > 0,
+            gpus,
             addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,
         };

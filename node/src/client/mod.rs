@@ -115,7 +115,23 @@ impl Client {
 
     /// For requests that the manager answers at once.
     pub fn ask(&mut self, request: Request) -> Result<Reply> {
-        let (mut open, began) = (self.open(request), Instant::now());
+        let open = self.open(request);
+        self.await_answer(open)
+    }
+
+    /// Sends a request at once, so that the manager works on it while this process does something else.
+    fn ask_ahead(&mut self, request: Request) -> Open {
+        let mut open = self.open(request);
+        if self.link.wire.is_some() {
+            open.ask_at = None;
+            self.send(open.request.clone());
+            self.link.wire.iter_mut().for_each(|wire| _ = wire.prepare());
+        }
+        open
+    }
+
+    fn await_answer(&mut self, mut open: Open) -> Result<Reply> {
+        let began = Instant::now();
         loop {
             if let Some(reply) = self.follow(&mut open, Instant::now() + MENTION_AFTER)? {
                 return Ok(reply);

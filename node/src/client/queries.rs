@@ -1,13 +1,14 @@
 //! Reading jobs, hosts and fences.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fairing_actors::collective::{WaitingFence, waiting_fences};
+use fairing_messages::accounts::{Grouping, Heading, Totals, UsageQuery};
 use fairing_messages::host::{ClusterView, HostView};
 use fairing_messages::job::TaskRecord;
 use fairing_messages::local::{FromAgent, StepCall, ToAgent};
-use fairing_messages::request::{Filter, PAGE, Page, Query, Reply, Request, Scope, Target};
+use fairing_messages::request::{Filter, Listing, PAGE, Page, Query, Reply, Request, Scope, Target};
 use fairing_messages::{HostName, JobId, TaskId};
 
 use super::{Client, ClientError, Result};
@@ -35,33 +36,72 @@ impl Client {
         self.search(scope, Filter { tasks, ..Filter::default() }, summary)
     }
 
-    /// Reads every page, and joins them into one. Here the scope may name any number of jobs, in any order.
+    /// Reads every page, and joins them into one.
     pub fn search(&mut self, scope: Scope, filter: Filter, summary: bool) -> Result<Page> {
-        let (mut whole, mut query) = (Page::default(), Query { scope, filter, summary, from: None });
-        let Scope::Jobs(ids) = &query.scope else {
-            return self.read_pages(query, &mut whole).map(|()| whole);
-        };
-        for ids in Vec::from_iter(BTreeSet::from_iter(ids.iter().copied())).chunks(PAGE) {
-            query.scope = Scope::Jobs(ids.to_vec());
-            self.read_pages(query.clone(), &mut whole)?;
-        }
+        let mut whole = Page::default();
+        self.each_page(scope, filter, summary, |mut page| {
+            whole.jobs.append(&mut page.jobs);
+            whole.silent = page.silent;
+        })?;
         Ok(whole)
     }
 
-    fn read_pages(&mut self, mut query: Query, whole: &mut Page) -> Result<()> {
-        loop {
-            let Reply::Page(page) = self.ask(Request::List(query.clone()))? else {
-                return Err(ClientError::Unexpected);
-            };
-            for listing in page.jobs {
-                match whole.jobs.last_mut().filter(|last| last.record.id == listing.record.id) {
-                    Some(last) => last.tasks.extend(listing.tasks),
-                    None => whole.jobs.push(listing),
+    /// For listings that may be long. Each job is whole in one page, and the next page is read meanwhile.
+    ///
+    /// Here the scope may name any number of jobs, in any order.
+    pub fn each_page(
+        &mut self,
+        scope: Scope,
+        filter: Filter,
+        summary: bool,
+        mut take: impl FnMut(Page),
+    ) -> Result<()> {
+        let mut query = Query { scope, filter, summary, from: None };
+        let Scope::Jobs(ids) = &query.scope else { return self.read_pages(query, &mut take) };
+        for ids in Vec::from_iter(BTreeSet::from_iter(ids.iter().copied())).chunks(PAGE) {
+            query.scope = Scope::Jobs(ids.to_vec());
+            self.read_pages(query.clone(), &mut take)?;
+        }
+        Ok(())
+    }
+
+    fn read_pages(&mut self, query: Query, take: &mut impl FnMut(Page)) -> Result<()> {
+        let mut asked = Some(self.ask_ahead(Request::List(query.clone())));
+        let mut unfinished: Option<Listing> = None;
+        while let Some(open) = asked {
+            let Reply::Page(packed) = self.await_answer(open)? else { return Err(ClientError::Unexpected) };
+            let from = packed.next;
+            asked = from.map(|_| self.ask_ahead(Request::List(Query { from, ..query.clone() })));
+            let mut page = packed.unpack().map_err(|_| ClientError::Unexpected)?;
+            if let Some(mut begun) = unfinished.take() {
+                match page.jobs.first_mut().filter(|rest| rest.record.id == begun.record.id) {
+                    Some(rest) => {
+                        begun.tasks.append(&mut rest.tasks);
+                        *rest = begun;
+                    }
+                    None => page.jobs.insert(0, begun),
                 }
             }
-            (whole.silent, query.from) = (page.silent, page.next);
+            unfinished = page.jobs.pop_if(|last| from.is_some_and(|next| next.job == last.record.id));
+            take(page);
+        }
+        Ok(())
+    }
+
+    /// What the attempts of these jobs have asked for and used, running ones included.
+    pub fn usage(&mut self, filter: Filter, grouping: Grouping) -> Result<BTreeMap<Heading, Totals>> {
+        let (mut query, mut sums) = (UsageQuery { filter, grouping, from: None }, BTreeMap::new());
+        loop {
+            let Reply::Statement(statement) = self.ask(Request::Usage(query.clone()))? else {
+                return Err(ClientError::Unexpected);
+            };
+            statement
+                .totals
+                .into_iter()
+                .for_each(|(heading, totals)| *sums.entry(heading).or_default() += totals);
+            query.from = statement.next;
             if query.from.is_none() {
-                return Ok(());
+                return Ok(sums);
             }
         }
     }

@@ -3,50 +3,28 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use crossbeam_channel::Receiver;
-use fairing_messages::job::TaskRecord;
-use fairing_messages::request::{Filter, Listing, PAGE, Page, Query, Scope};
+use fairing_actors::store::Draft;
+use fairing_messages::job::{JobRecord, Standing, TaskRecord};
+use fairing_messages::request::{Filter, PAGE, Query, Scope};
 use fairing_messages::{JobId, TaskId};
-use rusqlite::{Connection, Row};
+use rusqlite::Connection;
 
-use super::health::Health;
 use super::read::parse;
 use super::records::Records;
-use super::selection::Selection;
+use super::selection::{Selection, time};
 
-/// A page also ends at this much JSON, which keeps it well within one message.
-const PAGE_BYTES: usize = 4 << 20;
+/// A page also ends at this size, which keeps it well within one message.
+const PAGE_BYTES: usize = 2 << 20;
 
-pub(super) fn serve(mut connection: Connection, listings: &Receiver<super::Listing>, health: &Health) {
-    for listing in listings {
-        let (query, asker) = *listing;
-        let page = connection.transaction().map_err(Into::into).and_then(|snapshot| page(&snapshot, &query));
-        let _ = asker.send(page.map_err(|error| health.note(&error)));
-    }
+/// A page has room for a job and one of its tasks, however large they are.
+fn is_full(rows: usize, bytes: usize) -> bool {
+    rows >= PAGE || rows >= 2 && bytes >= PAGE_BYTES
 }
 
-#[derive(Default)]
-struct Fill {
-    rows: usize,
-    bytes: usize,
-}
-
-impl Fill {
-    /// A page has room for a job and one of its tasks, however large they are.
-    fn admits(&mut self, row: &Row<'_>) -> bool {
-        let has_room = self.rows < 2 || self.rows < PAGE && self.bytes < PAGE_BYTES;
-        let texts =
-            (0..row.as_ref().column_count()).filter_map(|column| row.get_ref(column).ok()?.as_bytes().ok());
-        self.rows += 1;
-        self.bytes += texts.map(<[u8]>::len).sum::<usize>();
-        has_room
-    }
-}
-
-fn page(connection: &Connection, query: &Query) -> Result<Page> {
+pub(super) fn page(connection: &Connection, query: &Query) -> Result<Draft> {
     let Query { scope, filter, summary, from } = query;
     let selection = Selection::new(connection, scope, filter, from.map(|task| task.job))?;
-    let mut jobs = selection.prepare(connection, "id, submitted, name, record, standing")?;
+    let mut jobs = selection.prepare(connection)?;
     let mut jobs = jobs.raw_query();
     let mut tasks = connection.prepare_cached(match scope {
         Scope::Queue => {
@@ -61,36 +39,45 @@ fn page(connection: &Connection, query: &Query) -> Result<Page> {
              WHERE job = ? AND task BETWEEN ? AND ? AND (ended IS NULL OR ended >= ?) ORDER BY task"
         }
     })?;
-    let since = filter.period.since.unwrap_or_default().0 as i64;
+    let since = time(filter.period.since.unwrap_or_default());
 
-    let (mut page, mut fill, mut records) = (Page::default(), Fill::default(), Records::default());
+    let (mut draft, mut records, mut count) = (Draft::default(), Records::default(), 0);
+    let Draft { page, jobs: listed, running } = &mut draft;
     while page.next.is_none()
         && let Some(row) = jobs.next()?
     {
         let (record, standing) = records.read(row)?;
-        let (job, mut listing) = (record.id, Listing { record, standing, tasks: Vec::new(), obstacle: None });
-        if !fill.admits(row) {
+        let (job, mut bytes, mut found) = (record.id, page.size(), Vec::new());
+        if is_full(count, bytes) {
             page.next = Some(TaskId { job, index: 0 });
             break;
         }
+        count += 1;
         let first = from.filter(|from| from.job == job).map_or(0, |from| from.index);
-        let wanted = (!summary && may_have_tasks(&listing)).then(|| indexes(filter, job, first));
+        let wanted = (!summary && may_have_tasks(record, standing)).then(|| indexes(filter, job, first));
         for indexes in wanted.into_iter().flatten() {
             let mut rows = tasks.query((job.0 as i64, indexes.start(), indexes.end(), since))?;
             while page.next.is_none()
                 && let Some(row) = rows.next()?
             {
                 let task: TaskRecord = parse(row, 0)?;
-                if fill.admits(row) { listing.tasks.push(task) } else { page.next = Some(task.attempt.task) }
+                if is_full(count, bytes) {
+                    page.next = Some(task.attempt.task);
+                    break;
+                }
+                (count, bytes) = (count + 1, bytes + row.get_ref(0)?.as_bytes()?.len());
+                running.extend(task.ended.is_none().then_some(task.attempt));
+                found.push(task);
             }
         }
-        page.jobs.push(listing);
+        page.push(record, standing, &found);
+        listed.push(job);
     }
-    Ok(page)
+    Ok(draft)
 }
 
 /// A long queue is mostly jobs of which nothing has started.
-fn may_have_tasks(Listing { record, standing, .. }: &Listing) -> bool {
+fn may_have_tasks(record: &JobRecord, standing: &Standing) -> bool {
     standing.pending.len() < record.spec.array.as_ref().map_or(1, |array| array.indexes.len())
 }
 

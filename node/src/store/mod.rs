@@ -6,10 +6,12 @@ mod health;
 mod listing;
 mod prune;
 mod read;
+mod reader;
 mod records;
 mod selection;
 mod shares;
 mod texts;
+mod usage;
 mod write;
 mod writer;
 
@@ -20,29 +22,32 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use crossbeam_channel::{Sender, bounded};
-use fairing_actors::store::{Change, Recovered, Store};
-use fairing_messages::request::{Page, Query};
+use fairing_actors::job::Tally;
+use fairing_actors::store::{Change, Draft, Recovered, Store};
+use fairing_messages::accounts::UsageQuery;
+use fairing_messages::request::{Query, Scope};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
 
 use self::files::Files;
 use self::health::{Damage, Health};
+use self::reader::{Lane, Reader};
 use self::writer::Writer;
 use crate::home::Home;
 
 const SCHEMA_VERSION: u32 = 1;
 const SCHEMA: &str = include_str!("schema.sql");
+/// More than the writer has.
+const CACHED_STATEMENTS: usize = 64;
 /// The queue has one batch under way, and each host at most one more.
 const WAITING_BATCHES: usize = 16_384;
-const WAITING_LISTINGS: usize = 1024;
 
 type Batch = Box<(Vec<Change>, oneshot::Sender<()>)>;
-type Listing = Box<(Query, oneshot::Sender<Result<Page, String>>)>;
 
 pub struct Sqlite {
     batches: Sender<Batch>,
-    listings: Sender<Listing>,
+    reader: Reader,
     health: Arc<Health>,
     keep_history: Arc<RwLock<Option<Duration>>>,
 }
@@ -79,18 +84,16 @@ impl Sqlite {
         };
         let (connection, files, reader, recovered) =
             open().map_err(|error| health::explain(&path, &error))?;
-        let ((batches, to_write), (listings, to_read)) =
-            (bounded(WAITING_BATCHES), bounded(WAITING_LISTINGS));
+        let (batches, to_write) = bounded(WAITING_BATCHES);
         let (health, keep_history) = (Arc::new(Health::new(path)), Arc::<RwLock<_>>::default());
         let writer = Writer::new(connection, files, health.clone(), keep_history.clone());
-        let (for_reader, for_checker) = (health.clone(), health.clone());
+        let (reader, for_checker) = (Reader::start(reader, health.clone())?, health.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         named("store writer").spawn(move || writer.serve(&to_write))?;
-        named("store reader").spawn(move || listing::serve(reader, &to_read, &for_reader))?;
         if lasting {
             named("store checker").spawn(move || for_checker.check_daily())?;
         }
-        Ok((Self { batches, listings, health, keep_history }, recovered))
+        Ok((Self { batches, reader, health, keep_history }, recovered))
     }
 
     /// How long the records of ended jobs are kept. Without an age, for ever.
@@ -102,6 +105,7 @@ impl Sqlite {
 /// Never creates the file: a store that has gone missing must not be replaced by an empty one.
 fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     // The log then stays, and with it the reserve. Nor is a damaged store changed by being looked at.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;")?;
@@ -137,9 +141,12 @@ impl Store for Sqlite {
         self.health.trouble()
     }
 
-    fn list(&self, query: Query) -> oneshot::Receiver<Result<Page, String>> {
-        let (done, page) = oneshot::channel();
-        let _ = self.listings.try_send(Box::new((query, done)));
-        page
+    fn list(&self, query: Query) -> oneshot::Receiver<Result<Draft, String>> {
+        let lane = if matches!(query.scope, Scope::Jobs(_)) { Lane::Lookup } else { Lane::Scan };
+        self.reader.ask(lane, move |snapshot| listing::page(snapshot, &query))
+    }
+
+    fn usage(&self, query: UsageQuery) -> oneshot::Receiver<Result<Tally, String>> {
+        self.reader.ask(Lane::Scan, move |snapshot| usage::tally(snapshot, query))
     }
 }

@@ -30,11 +30,14 @@ pub(super) fn history(connection: &Connection, age: Option<Duration>, now: Times
     let untidy = ids("SELECT id FROM pruned WHERE has_tasks = ?", 1)?;
     let mut rows_left = ROWS;
     for &id in &untidy {
-        let sweep =
-            "DELETE FROM tasks WHERE job = ?1 AND task IN (SELECT task FROM tasks WHERE job = ?1 LIMIT ?2)";
-        rows_left -= connection.prepare_cached(sweep)?.execute((id, rows_left as i64))?;
-        if rows_left == 0 {
-            return Ok(true);
+        for table in ["tasks", "earlier_attempts"] {
+            let some = format!("SELECT task FROM {table} WHERE job = ?1 LIMIT ?2");
+            let sweep = format!("DELETE FROM {table} WHERE job = ?1 AND task IN ({some})");
+            let swept = connection.prepare_cached(&sweep)?.execute((id, rows_left as i64))?;
+            rows_left = rows_left.saturating_sub(swept);
+            if rows_left == 0 {
+                return Ok(true);
+            }
         }
         execute(connection, "UPDATE pruned SET has_tasks = 0 WHERE id = ?", [id])?;
     }

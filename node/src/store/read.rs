@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fairing_actors::job::RETRY_WINDOW;
+use fairing_actors::job::{Dormant, RETRY_WINDOW};
 use fairing_actors::store::{Recovered, timestamp};
-use fairing_messages::job::{Standing, State, TaskRecord};
+use fairing_messages::job::{State, TaskRecord};
 use fairing_messages::keeper::Definition;
 use fairing_messages::{JobId, JobKey, Timestamp};
 use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 
-use super::records::Records;
+use super::records::{COLUMNS, Records};
 use super::texts::Texts;
 
 pub(super) fn parse<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
@@ -39,23 +39,25 @@ pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
         running.entry(task.attempt.task.job).or_default().push(task);
     }
     let (texts, mut records) = (Texts::read(connection)?, Records::default());
-    let live = "SELECT id, submitted, name, record, standing, key, program, environment, script
-                FROM standings INDEXED BY live_jobs
-                JOIN jobs ON id = standings.job LEFT JOIN programs ON programs.job = id
-                WHERE ended IS NULL ORDER BY standings.job";
-    let live = all(connection, live, (), |row| {
+    let live = format!(
+        "SELECT {COLUMNS}, key, program, environment, script FROM standings INDEXED BY live_jobs
+         JOIN jobs ON id = standings.job LEFT JOIN programs ON programs.job = id
+         WHERE ended IS NULL ORDER BY standings.job"
+    );
+    let mut with_failures = Vec::new();
+    let live = all(connection, &live, (), |row| {
         let (record, standing) = records.read(row)?;
-        let tasks = running.remove(&record.id).unwrap_or_default();
-        let definition = Definition { record, key: JobKey(row.get(5)?), program: texts.program(row, 6)? };
-        Ok((Arc::new(definition), standing, tasks))
+        let (key, program) = (JobKey(row.get(5)?), texts.program(row, 6)?);
+        let mut definition = Dormant::from(Arc::new(Definition { record: record.clone(), key, program }));
+        definition.rest();
+        with_failures.extend((standing.unsuccessful > 0).then_some(record.id));
+        Ok((definition, standing.clone(), running.remove(&record.id).unwrap_or_default()))
     })?;
 
     let mut failed_tasks = Vec::new();
-    for (definition, ..) in
-        live.iter().filter(|(_, standing, _): &&(_, Standing, _)| standing.unsuccessful > 0)
-    {
+    for id in with_failures {
         let ended = "SELECT record FROM tasks WHERE job = ? AND ended IS NOT NULL";
-        all(connection, ended, [definition.record.id.0 as i64], |row| {
+        all(connection, ended, [id.0 as i64], |row| {
             let TaskRecord { attempt, outcome, .. } = parse(row, 0)?;
             failed_tasks
                 .extend((outcome.unwrap_or_default().state() != State::Completed).then_some(attempt.task));

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::read::job_id;
 
+pub(super) const COLUMNS: &str = "id, submitted, name, record, standing";
 /// The JSON that is remembered, of each kind.
 const MEMO_BYTES: usize = 1 << 20;
 
@@ -27,16 +28,16 @@ pub(super) struct Records {
 }
 
 impl Records {
-    /// From a row that begins with `id`, `submitted`, `name`, `record` and `standing`.
-    pub fn read(&mut self, row: &Row<'_>) -> Result<(JobRecord, Standing)> {
-        let mut record = self.records.parse(row, 3)?;
+    /// From a row that begins with [`COLUMNS`].
+    pub fn read(&mut self, row: &Row<'_>) -> Result<(&JobRecord, &Standing)> {
+        let record = self.records.parse(row, 3)?;
         (record.id, record.submitted) = (job_id(row, 0)?, Timestamp(row.get::<_, i64>(1)? as u64));
-        record.spec.name = row.get(2)?;
+        row.get_ref(2)?.as_str()?.clone_into(&mut record.spec.name);
         Ok((record, self.standings.parse(row, 4)?))
     }
 }
 
-pub(super) struct Memo<T> {
+struct Memo<T> {
     parsed: Vec<(Box<[u8]>, T)>,
     positions: HashMap<Box<[u8]>, usize>,
     /// Tried first, which spares the hashing.
@@ -50,13 +51,13 @@ impl<T> Default for Memo<T> {
     }
 }
 
-impl<T: Clone + DeserializeOwned> Memo<T> {
-    pub fn parse(&mut self, row: &Row<'_>, column: usize) -> Result<T> {
+impl<T: DeserializeOwned> Memo<T> {
+    fn parse(&mut self, row: &Row<'_>, column: usize) -> Result<&mut T> {
         let text = row.get_ref(column)?.as_bytes()?;
         if self.parsed.get(self.latest).is_none_or(|(latest, _)| **latest != *text) {
             self.latest = self.positions.get(text).copied().map_or_else(|| self.add(text), Ok)?;
         }
-        Ok(self.parsed[self.latest].1.clone())
+        Ok(&mut self.parsed[self.latest].1)
     }
 
     fn add(&mut self, text: &[u8]) -> Result<usize> {

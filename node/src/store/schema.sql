@@ -78,6 +78,16 @@ CREATE TABLE tasks (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX live_tasks ON tasks (job, task) WHERE ended IS NULL;
 
+-- Those after which their task was queued again.
+CREATE TABLE earlier_attempts (
+    job     INTEGER NOT NULL,
+    task    INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    ended   INTEGER NOT NULL,
+    record  TEXT NOT NULL,
+    PRIMARY KEY (job, task, attempt)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE hosts (
     name   TEXT PRIMARY KEY,
     record TEXT NOT NULL

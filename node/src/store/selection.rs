@@ -6,6 +6,8 @@ use fairing_messages::{JobId, Timestamp};
 use rusqlite::types::Value;
 use rusqlite::{CachedStatement, Connection};
 
+use super::records::COLUMNS;
+
 pub(super) struct Selection {
     /// SQLite has no statistics here, so the first table and its index are chosen for it.
     tables: &'static str,
@@ -14,7 +16,7 @@ pub(super) struct Selection {
     values: Vec<Value>,
 }
 
-fn time(time: Timestamp) -> i64 {
+pub(super) fn time(time: Timestamp) -> i64 {
     time.0.try_into().unwrap_or(i64::MAX)
 }
 
@@ -64,10 +66,10 @@ impl Selection {
     }
 
     /// The statement has its values, so it is to be run with `raw_query`.
-    pub fn prepare<'a>(&self, connection: &'a Connection, columns: &str) -> Result<CachedStatement<'a>> {
+    pub fn prepare<'a>(&self, connection: &'a Connection) -> Result<CachedStatement<'a>> {
         let Self { tables, order, conditions, values } = self;
         let sql =
-            format!("SELECT {columns} FROM {tables} WHERE {} ORDER BY {order}", conditions.join(" AND "));
+            format!("SELECT {COLUMNS} FROM {tables} WHERE {} ORDER BY {order}", conditions.join(" AND "));
         let mut statement = connection.prepare_cached(&sql)?;
         (1..).zip(values).try_for_each(|(position, value)| statement.raw_bind_parameter(position, value))?;
         Ok(statement)

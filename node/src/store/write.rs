@@ -65,11 +65,12 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
                 (task.job.0 as i64, task.index, time(record.ended), json(record)?),
             )
         }
-        Change::Requeued(task) => execute(
-            connection,
-            "DELETE FROM tasks WHERE job = ? AND task = ?",
-            (task.job.0 as i64, task.index),
-        ),
+        Change::Requeued(record) => {
+            let (job, index) = (record.attempt.task.job.0 as i64, record.attempt.task.index);
+            let row = (job, index, record.attempt.number, time(record.ended), json(record)?);
+            execute(connection, "INSERT OR REPLACE INTO earlier_attempts VALUES (?, ?, ?, ?, ?)", row)?;
+            execute(connection, "DELETE FROM tasks WHERE job = ? AND task = ?", (job, index))
+        }
         Change::Host(record) => execute(
             connection,
             "INSERT OR REPLACE INTO hosts VALUES (?, ?)",

@@ -11,6 +11,8 @@ use super::Command;
 pub enum Toolchain {
     /// The system's libpmix, with no MPI.
     Pmix,
+    /// Nothing, and it is a shared library.
+    Library,
     OpenMpi,
     Mpich,
     /// Installed by `tests/run --conda`.
@@ -44,6 +46,7 @@ impl Toolchain {
         };
         match self {
             Self::Pmix => (Command::new("cc"), Command::new("pkg-config").words("--cflags --libs pmix").ok()),
+            Self::Library => (Command::new("cc").words("-shared -fPIC"), String::new()),
             Self::OpenMpi => (Command::new("mpicc.openmpi"), String::new()),
             Self::Mpich => (Command::new("mpicc.mpich"), String::new()),
             Self::CondaOpenMpi => conda("openmpi"),

@@ -1,6 +1,9 @@
 //! Finding jobs, adding up what they used, and GPUs.
 
 mod filters;
+mod gpus;
+mod polling;
+mod usage;
 
 use fairing_node::client::Client;
 use fairing_node::home::Home;

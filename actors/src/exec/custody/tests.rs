@@ -81,7 +81,7 @@ impl Rig {
             name,
             libpmix: "".into(),
             slots: SLOTS,
-            has_gpus: false,
+            gpus: None,
             addresses: Vec::new(),
             private: false,
         }));

@@ -56,7 +56,7 @@ impl Queue {
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
         let definition = Arc::new(Definition { record, key: old.key, program: old.program.clone() });
         self.batch.changes.push(Change::Altered(definition.clone()));
-        self.jobs.entry(id).and_modify(|job| (job.definition, job.account) = (definition, account));
+        self.jobs.entry(id).and_modify(|job| (job.definition, job.account) = (definition.into(), account));
         self.line_up(id, now);
         Ok(())
     }

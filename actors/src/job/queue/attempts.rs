@@ -170,7 +170,7 @@ impl Queue {
         };
         if goes_again {
             job.standing.requeued.insert(index, tries);
-            self.batch.changes.push(Change::Requeued(attempt.task));
+            self.batch.changes.push(Change::Requeued(TaskRecord { ended: Some(now), ..record }));
             if !never_ran {
                 self.refuse_allocation(attempt.task);
             }

@@ -1,42 +1,58 @@
 //! What the store cannot know of a job: what it is waiting for, and what it has used so far.
 
-use std::collections::HashMap;
-
-use fairing_messages::request::{Obstacle, Page};
-use fairing_messages::{JobId, Timestamp};
+use fairing_messages::accounts::Statement;
+use fairing_messages::job::Seat;
+use fairing_messages::request::{Obstacle, PackedPage};
+use fairing_messages::{AttemptId, JobId, Timestamp};
+use foldhash::HashMap;
 
 use super::{Job, Queue};
+use crate::job::Tally;
 use crate::schedule::Want;
+use crate::store::Draft;
 
 /// A page explains this many groups in full. For the rest it names the job that is first in line.
 const GROUPS_EXPLAINED: usize = 32;
 
 impl Queue {
-    pub fn explain(&self, page: &mut Page, now: Timestamp) {
+    pub fn explain(&self, Draft { mut page, jobs, running }: Draft, now: Timestamp) -> PackedPage {
         page.silent = self.silent_hosts.iter().cloned().collect();
-        let (first, mut explained) = (self.shares.first(), HashMap::new());
-        for listing in &mut page.jobs {
-            let id = listing.record.id;
-            let Some(job) = self.jobs.get(&id) else { continue };
-            for task in listing.tasks.iter_mut().filter(|task| task.ended.is_none()) {
-                let running = job.running.get(&task.attempt.task.index).map(|running| &running.record);
-                running
-                    .filter(|now| now.attempt == task.attempt)
-                    .inspect(|now| task.seats.clone_from(&now.seats));
-            }
+        let usage = |attempt| Some((attempt, self.seats(attempt)?.iter().map(|seat| seat.usage).collect()));
+        page.usage = running.into_iter().filter_map(usage).collect();
+        let (first, mut explained) = (self.shares.first(), HashMap::default());
+        let mut obstacle = |id| {
+            let job = self.jobs.get(&id).filter(|job| job.has_waiting_tasks())?;
             let Some(head) = job.group.and_then(|group| self.line.first_of(group)) else {
-                listing.obstacle = job.own_obstacle(now).filter(|_| job.has_waiting_tasks());
-                continue;
+                return job.own_obstacle(now);
             };
             if explained.len() < GROUPS_EXPLAINED {
                 explained.entry(head).or_insert_with(|| self.obstacle(&self.jobs[&head], first, now));
             }
-            listing.obstacle = match explained.get(&head) {
+            match explained.get(&head) {
                 Some(None | Some(Obstacle::Resources { .. })) if head != id => Some(Obstacle::Behind(head)),
                 Some(obstacle) => obstacle.clone(),
                 None => first.filter(|&first| first != id).map(Obstacle::Behind),
-            };
+            }
+        };
+        for id in jobs {
+            let obstacle = obstacle(id);
+            if page.obstacles.last().is_none_or(|(_, before)| *before != obstacle) {
+                page.obstacles.push((id, obstacle));
+            }
         }
+        page
+    }
+
+    pub fn complete(&self, tally: Tally, now: Timestamp) -> Statement {
+        tally.finish(now, |task| {
+            self.seats(task.attempt).into_iter().for_each(|seats| task.seats = seats.into())
+        })
+    }
+
+    /// Of a running attempt.
+    fn seats(&self, attempt: AttemptId) -> Option<&[Seat]> {
+        let record = &self.jobs.get(&attempt.task.job)?.running.get(&attempt.task.index)?.record;
+        (record.attempt == attempt).then_some(&record.seats)
     }
 
     /// Of the first job of a group.

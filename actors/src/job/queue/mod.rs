@@ -14,11 +14,9 @@ mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairing_messages::job::{Dependency, JobSpec, Standing, State, TaskRecord};
-use fairing_messages::keeper::Definition;
 use fairing_messages::request::{Answer, Obstacle};
 use fairing_messages::{AttemptId, HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
 
@@ -26,8 +24,8 @@ use self::dependencies::Dependents;
 use self::line::Line;
 use self::steps::Steps;
 use self::watchers::Watchers;
-use super::Ticket;
 use super::programs::Programs;
+use super::{Dormant, Ticket};
 use crate::host::{Assignment, HostStatus};
 use crate::schedule::{Cluster, Quotas};
 use crate::settings::Settings;
@@ -36,6 +34,9 @@ use crate::store::{Change, Recovered};
 
 /// A submission that is repeated within this time makes no second job. Clients give up far sooner.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(600);
+
+/// In a longer queue, waiting jobs are packed.
+const SHORT_QUEUE: usize = 1000;
 
 #[derive(Debug)]
 pub enum Effect {
@@ -54,7 +55,7 @@ pub struct Batch {
 }
 
 struct Job {
-    definition: Arc<Definition>,
+    definition: Dormant,
     standing: Standing,
     account: Account,
     running: BTreeMap<u32, Running>,
@@ -94,13 +95,21 @@ impl Job {
 
     /// What keeps it out of the line, whatever the cluster has free.
     fn own_obstacle(&self, now: Timestamp) -> Option<Obstacle> {
-        let (spec, held) =
-            (self.spec(), if self.standing.restored { Obstacle::Restored } else { Obstacle::Held });
+        if self.standing.held {
+            return Some(if self.standing.restored { Obstacle::Restored } else { Obstacle::Held });
+        }
+        let spec = self.spec();
         let limit = spec.array.as_ref().and_then(|array| array.limit);
-        (self.standing.held.then_some(held))
-            .or(self.unmet_dependency().map(Obstacle::Dependency))
+        (self.unmet_dependency().map(Obstacle::Dependency))
             .or(spec.begin.filter(|&begin| now < begin).map(Obstacle::Begin))
             .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
+    }
+
+    /// Packs a job that nothing will read until its turn, not even a listing.
+    fn rest(&mut self) {
+        if self.running.is_empty() && (self.group.is_some() || self.standing.held) {
+            self.definition.rest();
+        }
     }
 }
 
@@ -155,20 +164,27 @@ impl Queue {
             queue.cluster.set_host(&host.name, HostStatus { capacity, ..HostStatus::default() });
         }
         queue.jobs.reserve(recovered.live.len());
-        let ids: Vec<JobId> = recovered.live.iter().map(|(definition, ..)| definition.record.id).collect();
+        let (is_long, mut dependent) = (recovered.live.len() > SHORT_QUEUE, Vec::new());
         // A long queue must not be in memory twice.
         recovered.live.reverse();
         while let Some((definition, standing, tasks)) = recovered.live.pop() {
             if recovered.live.len().is_multiple_of(4096) {
                 recovered.live.shrink_to_fit();
             }
+            let (id, is_dependent) = (definition.record.id, !definition.record.spec.after.is_empty());
             queue.insert(definition, standing);
             tasks.into_iter().for_each(|task| queue.occupy(task, true));
+            if is_dependent {
+                dependent.push(id)
+            } else {
+                queue.line_up(id, now)
+            }
+            queue.jobs.get_mut(&id).filter(|_| is_long).into_iter().for_each(|job| job.rest());
         }
         for TaskId { job, index } in recovered.failed_tasks.drain(..) {
             queue.jobs.entry(job).and_modify(|job| _ = job.failed.insert(index));
         }
-        for id in ids {
+        for id in dependent {
             queue.register_dependencies(id, now);
             queue.line_up(id, now);
         }
@@ -180,10 +196,13 @@ impl Queue {
         self.follow_endings(now);
         self.resume_steps(now);
         self.schedule(now);
+        let is_long = self.jobs.len() > SHORT_QUEUE;
         for id in std::mem::take(&mut self.changed) {
-            self.batch
-                .changes
-                .extend(self.jobs.get(&id).map(|job| Change::Standing(id, job.standing.clone())));
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            self.batch.changes.push(Change::Standing(id, job.standing.clone()));
+            if is_long {
+                job.rest();
+            }
         }
         self.batch.changes.extend(self.shares.take_change().map(Change::Shares));
         std::mem::take(&mut self.batch)
@@ -215,7 +234,7 @@ impl Queue {
         [begin, steps, self.line.deep_pass_at, self.cluster.next_replanning()].into_iter().flatten().min()
     }
 
-    fn insert(&mut self, definition: Arc<Definition>, standing: Standing) {
+    fn insert(&mut self, definition: Dormant, standing: Standing) {
         let record = &definition.record;
         self.quotas.count_job(record, true);
         self.beginnings.extend(record.spec.begin.map(|at| (at, record.id)));
@@ -225,8 +244,9 @@ impl Queue {
         definition.program.iter().for_each(|program| self.programs.add(program));
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
         let (running, group, blockers, ready, failed) = Default::default();
+        let id = record.id;
         self.jobs.insert(
-            record.id,
+            id,
             Job { definition, standing, account, running, group, blockers, ready, failed }.into(),
         );
     }

@@ -117,7 +117,7 @@ impl Queue {
         self.batch.changes.push(Change::Submitted(definition.clone()));
         self.batch.effects.push(Effect::Submitted);
         self.remember_key(now, uid, key, id);
-        self.insert(definition, Standing { pending, held, ..Standing::default() });
+        self.insert(definition.into(), Standing { pending, held, ..Standing::default() });
         self.watchers.start_clock(id, clock);
         self.register_dependencies(id, now);
         self.review(id, now);

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use std::sync::Arc;
+
 use fairing_messages::host::{Capacity, Confinement, Enforcer, Hardware, HostRecord, Profile, Tracking};
 use fairing_messages::job::{After, Array, Exit, OutputFiles, Program, User};
+use fairing_messages::keeper::Definition;
 use fairing_messages::peer::{RequestId, SessionId};
 use fairing_messages::report::{FromHost, ToHost};
 use fairing_messages::request::{JobRequest, Reply, Submission, Target};
@@ -34,7 +37,7 @@ impl Disk {
             Change::Standing(id, standing) => self.jobs.get_mut(&id).unwrap().1 = standing,
             Change::Task(task) => _ = self.tasks.insert(task.attempt.task, task),
             Change::Altered(job) => self.jobs.get_mut(&job.record.id).unwrap().0 = job.clone(),
-            Change::Requeued(task) => _ = self.tasks.remove(&task),
+            Change::Requeued(task) => _ = self.tasks.remove(&task.attempt.task),
             Change::Shares(_)
             | Change::HostGone(_)
             | Change::Revoked(_)
@@ -52,7 +55,9 @@ impl Disk {
             last_id: self.jobs.len() as u64,
             live: live
                 .into_iter()
-                .map(|(job, standing)| (job.clone(), standing, live_tasks(job.record.id).cloned().collect()))
+                .map(|(job, standing)| {
+                    (job.clone().into(), standing, live_tasks(job.record.id).cloned().collect())
+                })
                 .collect(),
             unsuccessful: ended
                 .iter()
