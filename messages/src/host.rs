@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -188,6 +189,22 @@ pub struct ClusterView {
     pub consumables: BTreeMap<String, u64>,
     /// For each slot.
     pub default_memory: Option<u64>,
+    /// The site's own.
+    pub parallel_environments: BTreeMap<String, Spread>,
+}
+
+/// How a parallel environment lays out a job's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Spread {
+    OneHost,
+    Packed,
+    PerHost(NonZeroU32),
+}
+
+impl Spread {
+    /// The parallel environments that every cluster has.
+    pub const BUILT_IN: [(&str, Self); 2] = [("mpi", Self::Packed), ("smp", Self::OneHost)];
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use fairing_actors::job::{MAX_SLOTS, Policy};
 use fairing_actors::schedule::{HostRules, Limits, QueueRules, Rules};
 use fairing_actors::settings::{Settings, Timeouts};
 use fairing_actors::share::ShareSettings;
-use fairing_messages::host::Load;
+use fairing_messages::host::{Load, Spread};
 use fairing_messages::settings::{HostSettings, Version};
 use fairing_messages::share::Amounts;
 use fairing_messages::{HostList, HostName, Size, codec};
@@ -71,6 +71,7 @@ pub struct Config {
     pub consumables: BTreeMap<String, u64>,
     pub load_thresholds: Load,
     pub limits: Limits,
+    pub parallel_environments: BTreeMap<String, Spread>,
 }
 
 impl Default for Config {
@@ -85,6 +86,7 @@ impl Default for Config {
             consumables,
             load_thresholds,
             limits,
+            parallel_environments,
         } = Rules::default();
         Self {
             file: None,
@@ -118,6 +120,7 @@ impl Default for Config {
             consumables,
             load_thresholds,
             limits,
+            parallel_environments,
         }
     }
 }
@@ -196,13 +199,24 @@ impl Config {
         if let Some(name) = on_hosts().find(|name| self.consumables.contains_key(*name)) {
             bail!("the consumable {name:?} belongs both to hosts and to the cluster");
         }
+        for (name, _) in Spread::BUILT_IN {
+            ensure!(
+                !self.parallel_environments.contains_key(name),
+                "the parallel environment {name:?} is built in"
+            );
+        }
         let features = self.hosts.values().flat_map(|host| &host.features);
-        for name in features.chain(on_hosts()).chain(self.consumables.keys()).chain(self.queues.keys()) {
+        for name in features
+            .chain(on_hosts())
+            .chain(self.consumables.keys())
+            .chain(self.queues.keys())
+            .chain(self.parallel_environments.keys())
+        {
             let is_plain =
                 !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.@:".contains(c));
             ensure!(
                 is_plain,
-                "{name:?} cannot name a queue, feature or consumable: use letters, digits and _-.@:"
+                "{name:?} cannot name a queue, feature, consumable or parallel environment: use letters, digits and _-.@:"
             );
         }
         Ok(())
@@ -253,9 +267,20 @@ impl Config {
             consumables,
             load_thresholds,
             limits,
+            parallel_environments,
             ..
         } = self.clone();
-        Rules { backfill, default_queue, default_memory, queues, hosts, consumables, load_thresholds, limits }
+        Rules {
+            backfill,
+            default_queue,
+            default_memory,
+            queues,
+            hosts,
+            consumables,
+            load_thresholds,
+            limits,
+            parallel_environments,
+        }
     }
 }
 

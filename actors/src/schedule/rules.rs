@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fairing_messages::host::{ClusterView, HostTraits, HostView, Load, QueueView};
+use fairing_messages::host::{ClusterView, HostTraits, HostView, Load, QueueView, Spread};
 use fairing_messages::job::{JobSpec, User};
 use fairing_messages::request::Refusal;
 use fairing_messages::{HostList, HostName, Size};
@@ -25,6 +25,7 @@ pub struct Rules {
     pub consumables: BTreeMap<String, u64>,
     pub load_thresholds: Load,
     pub limits: Limits,
+    pub parallel_environments: BTreeMap<String, Spread>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +83,7 @@ impl Default for Rules {
             consumables,
             load_thresholds,
             limits,
+            parallel_environments: BTreeMap::new(),
         }
     }
 }
@@ -133,6 +135,7 @@ impl Rules {
             queues: self.queue_names().map(queue).collect(),
             consumables: self.consumables.clone(),
             default_memory: self.default_memory.map(|size| size.0),
+            parallel_environments: self.parallel_environments.clone(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use fairing_messages::job::{Cause, JobRecord, Seat};
-use fairing_messages::{AttemptId, JobId};
+use fairing_messages::{AttemptId, Environment, JobId};
 
 /// The words that jobs get from their keeper. They come from the binary, as all wording does.
 #[derive(Clone, Copy)]
@@ -22,6 +22,9 @@ pub struct Facts<'a> {
     pub is_rerun: bool,
     /// The first is on this host.
     pub seats: &'a [Seat],
+    /// The script as it is spooled, or else the program.
+    pub program: &'a Path,
+    pub environment: &'a Environment,
     pub directory: &'a Path,
     pub temporary: &'a Path,
     /// Where [`Greeting::host_file`] goes.

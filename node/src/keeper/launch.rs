@@ -55,7 +55,7 @@ struct Prepared {
     invocation: Invocation,
     environment: Inherited,
     directory: CString,
-    _script: Option<TempPath>,
+    script: Option<TempPath>,
 }
 
 pub struct Launch {
@@ -113,7 +113,7 @@ impl Template {
             invocation: Invocation::new(arguments, program.environment.get("PATH")),
             environment: Inherited::new(&program.environment),
             directory: c_string(&program.directory.0),
-            _script: script,
+            script,
         })
     }
 }
@@ -215,6 +215,10 @@ impl Launch {
             attempt: self.grant.attempt,
             is_rerun: self.grant.is_rerun,
             seats: &self.grant.seats,
+            program: (prepared.script.as_deref())
+                .or(program.arguments.first().map(OsText::as_path))
+                .ok_or_else(|| missing("the program"))?,
+            environment: &program.environment,
             directory: program.directory.as_path(),
             temporary: &temporary,
             host_file: &host_file,

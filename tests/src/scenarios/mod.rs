@@ -1,5 +1,6 @@
 //! Checks that several groups of tests make, each on its own kind of cluster.
 
+pub mod gridengine;
 pub mod leftovers;
 pub mod limits;
 pub mod mpi;

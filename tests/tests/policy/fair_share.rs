@@ -91,8 +91,8 @@ fn anyone_may_read_the_tree_and_only_administrators_change_it() {
     cluster.write("tree.toml", "daemon = 1");
     cluster.write("tree", "id=0\nname=Mine\nshares=1\nchildnodes=NONE");
     cluster.fairing("shares set tree.toml").user(&other).run().complains("only an administrator");
-    for (words, status) in [("-Astree tree", 0), ("-Mstree tree", 1), ("-dstree", 1), ("-clearusage", 1)] {
-        let denied = qconf(words).user(&other).run().exits(status);
+    for words in ["-Astree tree", "-Mstree tree", "-dstree", "-clearusage"] {
+        let denied = qconf(words).user(&other).run().exits(1);
         assert_eq!(denied.stderr, "denied: \"daemon\" must be manager for this operation\n");
     }
     assert_eq!(qconf("-sst").user(&other).ok(), "Root=1\n   a=3\n");

@@ -2,6 +2,7 @@
 #![cfg(feature = "root")]
 
 mod confinement;
+mod gridengine;
 mod namespaces;
 mod tracking;
 mod users;

@@ -110,7 +110,7 @@ fn qconf_edits_nodes_users_and_projects() {
         ("qconf -astnode /x=-1", "whole number of shares"),
         ("qconf -astnode /a/ann=1,/b/ann=1", "ann is there twice"),
         ("qconf -duser ann", "remove its node first"),
-        ("qconf -dstree -sql", "qconf -sql is not supported"),
+        ("qconf -dstree -sckptl", "qconf -sckptl is not supported"),
         ("qconf -mstree", "use -Mstree FILE"),
         ("qconf -suser", "needs NAME"),
     ] {

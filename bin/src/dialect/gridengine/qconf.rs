@@ -1,4 +1,4 @@
-//! `qconf`, for the share tree, users and projects.
+//! `qconf`, which changes the share tree, users and projects, and shows the rest.
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -11,7 +11,8 @@ use fairing_messages::share::{Edit, Node, NodePath, Party, ShareError};
 use fairing_node::client::ClientError;
 
 use super::records::{self, PROJECT_KEYS, Record, USER_KEYS};
-use super::{remark, tree_file};
+use super::{remark, setup, tree_file, user, user_at_host};
+use crate::commands::connect;
 use crate::commands::shares::Manager;
 use crate::commands::shares::source;
 use crate::wording::{printable, shares as wording};
@@ -41,11 +42,15 @@ const VERBS: [(&str, &str, &str); 21] = [
     ("-help", "", "print this"),
 ];
 
+pub fn verbs() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    setup::VERBS.into_iter().chain(VERBS)
+}
+
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     let orders = parse(arguments)?;
     if orders.is_empty() || orders.iter().any(|(verb, _)| *verb == "-help") {
         let line = |(verb, argument, what)| format!("  {:28}{what}\n", format!("{verb} {argument}"));
-        write!(io::stdout(), "usage: qconf OPTION...\n{}", VERBS.map(line).concat())?;
+        write!(io::stdout(), "usage: qconf OPTION...\n{}", verbs().map(line).collect::<String>())?;
         return Ok(orders.is_empty().into());
     }
     let (mut manager, mut out) = (Manager::connect()?, BufWriter::new(io::stdout().lock()));
@@ -55,8 +60,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
                 if matches!(error.downcast_ref(), Some(ClientError::Refused(Refusal::NotAdministrator))) =>
             {
                 remark(format!("denied: \"{}\" must be manager for this operation", user()));
-                // Grid Engine's status for this one verb.
-                return Ok((verb != "-Astree").into());
+                return Ok(1);
             }
             status => status?,
         };
@@ -73,7 +77,7 @@ fn parse(arguments: Vec<OsString>) -> Result<Vec<(&'static str, OsString)>> {
     let (mut arguments, mut orders) = (arguments.into_iter(), Vec::new());
     while let Some(word) = arguments.next() {
         let word = if word == "--help" { "-help".into() } else { word.to_string_lossy() };
-        let Some(&(verb, argument, _)) = VERBS.iter().find(|(verb, ..)| *verb == word) else {
+        let Some((verb, argument, _)) = verbs().find(|(verb, ..)| *verb == word) else {
             match VERBS.iter().find(|(verb, takes, _)| *takes == "FILE" && verb.to_lowercase() == word) {
                 Some((verb, ..)) => {
                     bail!("qconf {word} is not supported, since it opens an editor; use {verb} FILE")
@@ -95,7 +99,7 @@ fn carry_out(manager: &mut Manager, out: &mut impl Write, verb: &str, argument: 
         let (did, to) = if is_new { ("added", "to") } else { ("modified", "in") };
         announce(format!("{did} \"{name}\" {to} {} list", wording::party(party)));
     };
-    if list.is_empty() && VERBS.iter().any(|&(known, takes, _)| known == verb && !takes.is_empty()) {
+    if list.is_empty() && verbs().any(|(known, takes, _)| known == verb && !takes.is_empty()) {
         bail!("the argument of qconf {verb} is empty");
     }
     match verb {
@@ -166,7 +170,7 @@ fn carry_out(manager: &mut Manager, out: &mut impl Write, verb: &str, argument: 
             manager.edit(Edit::ClearUsage)?;
             announce("cleared the usage of all users and projects".into());
         }
-        _ => unreachable!("{verb} is listed among the verbs"),
+        _ => return setup::show(out, &connect()?.cluster()?, verb, &list),
     }
     Ok(0)
 }
@@ -226,11 +230,5 @@ fn report_nodes(doing: &str, items: &[&str]) {
 }
 
 fn announce(deed: String) {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    remark(format!("{}@{} {deed}", user(), host.display()));
-}
-
-fn user() -> String {
-    let uid = nix::unistd::geteuid();
-    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    remark(format!("{} {deed}", user_at_host()));
 }

@@ -1,0 +1,24 @@
+//! Users and groups by name. A look-up may cross the network, so each is made once.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use nix::unistd::{Group, User, geteuid, gethostname};
+
+static ACCOUNT: LazyLock<Option<User>> = LazyLock::new(|| User::from_uid(geteuid()).ok().flatten());
+
+pub fn user() -> String {
+    ACCOUNT.as_ref().map_or_else(|| geteuid().to_string(), |account| account.name.clone())
+}
+
+pub fn user_at_host() -> String {
+    format!("{}@{}", user(), gethostname().unwrap_or_default().display())
+}
+
+pub fn group_name(gid: u32) -> String {
+    thread_local!(static KNOWN: RefCell<BTreeMap<u32, String>> = RefCell::default());
+    let look_up =
+        || Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name);
+    KNOWN.with_borrow_mut(|known| known.entry(gid).or_insert_with(look_up).clone())
+}

@@ -1,0 +1,92 @@
+//! Resources, queues and dependencies.
+
+use fairing_tests::harness::Cluster;
+
+use crate::{field, output_of, shell};
+
+fn resources_of(cluster: &Cluster, options: &str) -> String {
+    field(
+        &shell(cluster, format!("qstat -j $(qsub -terse -h {options} -b y true)")).ok(),
+        "hard resource_list:",
+    )
+}
+
+#[test]
+fn a_bare_time_is_seconds_and_a_timeout_says_so() {
+    let cluster = Cluster::start(1, 1);
+    assert_eq!(resources_of(&cluster, "-l h_rt=90"), "h_rt=90");
+    assert_eq!(resources_of(&cluster, "-l h_rt=26:00:30"), "h_rt=93630");
+    shell(&cluster, "qsub -l h_rt=1:30 -b y true").run().exits(1).says("\"h_rt\" is not a time value");
+    let job = shell(&cluster, "qsub -sync y -l h_rt=1 -e errors -b y sleep 600").run();
+    job.exits(1).says("Job 3 exited because of signal");
+    assert!(cluster.read("errors").contains("time limit of 1 s"), "{}", cluster.read("errors"));
+    assert!(field(&shell(&cluster, "qacct -j 3").ok(), "failed").starts_with("37 "));
+}
+
+#[test]
+fn a_soft_limit_and_a_notice_come_as_signals() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("job.sh", "trap 'echo USR1; exit' USR1; trap 'echo USR2; exit' USR2; sleep 600 & wait");
+    for (options, signal) in [("-l s_rt=3,h_rt=600", "USR1\n"), ("-notify -l h_rt=4", "USR2\n")] {
+        shell(&cluster, format!("rm -f out; qsub -sync y -o out {options} job.sh")).run();
+        assert_eq!(cluster.read("out"), signal);
+    }
+}
+
+#[test]
+fn memory_is_for_each_slot_or_for_the_job_by_its_name() {
+    let cluster = Cluster::start_with(1, 4, |host| host.config("memory = '16G'"));
+    assert_eq!(output_of(&cluster, "-pe smp 4 -l h_rss=8G,mem_free=8G -b y echo ran"), "ran\n");
+    shell(&cluster, "qsub -pe smp 4 -l h_vmem=8G -b y true").run().exits(1).says("4 × 8");
+    for (size, same) in
+        [("1536MB", "1536M"), ("2g", "2G"), ("2.0gb", "2G"), ("1048576K", "1G"), ("1073741824", "1G")]
+    {
+        assert_eq!(resources_of(&cluster, &format!("-l m_mem_free={size}")), format!("h_vmem={same}"));
+    }
+    assert_eq!(
+        resources_of(&cluster, "-l slots=2 -l h_vmem=1G -l h_rss=3G -soft -l gpu=9"),
+        "h_vmem=1G,h_rss=3G"
+    );
+}
+
+#[test]
+fn queues_hosts_and_complexes_choose_where_a_job_runs() {
+    let config = "queues.short.hosts = 'n2'\nhosts.n3.features = ['ssd']\nconsumables.licence = 2";
+    let cluster = Cluster::start_with(3, 1, |host| host.config(config));
+    for (options, place) in [
+        ("-q short", "short n2"),
+        ("-q all.q@n2", "all.q n2"),
+        ("-q '*@@ssd'", "all.q n3"),
+        ("-l ssd -l licence=2", "all.q n3"),
+        ("-l 'h=!(n1|n3)'", "all.q n2"),
+    ] {
+        assert_eq!(output_of(&cluster, &format!("{options} -b y echo '$QUEUE $HOSTNAME'")).trim_end(), place);
+    }
+    for (options, cause) in [
+        ("-l licence=3", "licence"),
+        ("-l nvme", "nvme"),
+        ("-l h_cpu=60", "does not support the resource \"h_cpu\""),
+        ("-q short,all.q", "one queue"),
+        ("-now y", "-now y"),
+    ] {
+        shell(&cluster, format!("qsub {options} -b y true")).run().exits(1).says(cause);
+    }
+    assert_eq!(shell(&cluster, "qconf -sql -shgrp_resolved @ssd").ok(), "all.q\nshort\nn3\n");
+    assert_eq!(field(&shell(&cluster, "qconf -sq short").ok(), "hostlist"), "n2");
+    assert_eq!(field(&shell(&cluster, "qconf -se n3").ok(), "complex_values"), "slots=1,ssd=TRUE");
+    assert!(field(&shell(&cluster, "qconf -sc").ok(), "licence").contains("INT"));
+    shell(&cluster, "qconf -sq long").run().exits(1).says("No cluster queue");
+}
+
+#[test]
+fn a_job_waits_for_ids_and_names_that_have_existed() {
+    let cluster = Cluster::start(1, 4);
+    shell(&cluster, "qsub -V -N first -b y 'await go; false'; qsub -V -N firstborn -b y await go").ok();
+    shell(&cluster, "qsub -hold_jid 'first*' -b y true; qsub -hold_jid 1,2 -b y true").ok();
+    assert_eq!(shell(&cluster, "qstat -s hj | awk 'NR > 2 { print $1, $5 }'").ok(), "3 hqw\n4 hqw\n");
+    cluster.touch("go");
+    cluster.fairing("wait 3 4").ok();
+    assert_eq!(output_of(&cluster, "-hold_jid first,1 -b y echo ran"), "ran\n");
+    shell(&cluster, "qsub -hold_jid 99 -b y true").run().exits(1).says("no job 99");
+    shell(&cluster, "qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");
+}
