@@ -33,7 +33,7 @@ pub use self::command::{Command, Finished, Running, User};
 pub use self::metrics::Metrics;
 pub use self::network::{Namespace, Network};
 pub use self::processes::Process;
-pub use self::programs::{Toolchain, conda_prefix, example, mpi_turn, source_path};
+pub use self::programs::{Toolchain, client_program, conda_prefix, example, mpi_turn, source_path};
 pub use self::records::{HostRow, Job};
 pub use self::sandbox::Sandbox;
 pub use self::wait::{DEADLINE, wait_for, wait_until};

@@ -63,6 +63,14 @@ pub fn conda_prefix(package: &str) -> PathBuf {
     prefix
 }
 
+/// One that `tests/run --clients` has installed from PyPI.
+#[track_caller]
+pub fn client_program(name: &str) -> PathBuf {
+    let path = build_folder().with_file_name("clients").join("bin").join(name);
+    assert!(path.exists(), "{} is missing; `tests/run --clients` installs it", path.display());
+    path
+}
+
 /// A file in the `tests` folder.
 pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
