@@ -167,7 +167,7 @@ pub fn parse_signal(text: &str) -> Result<u8, String> {
 
 fn parse_warning(text: &str) -> Result<Warning, String> {
     let (signal, before) = text.split_once('@').ok_or("give a signal and a time, such as USR1@60s")?;
-    Ok(Warning { signal: parse_signal(signal)?, before: parse_duration(before)? })
+    Ok(Warning { signal: parse_signal(signal)?.into(), before: parse_duration(before)? })
 }
 
 pub fn parse_array(text: &str) -> Result<Array, String> {

@@ -13,7 +13,7 @@ use crate::wording;
 const LONG_LIST: usize = 32;
 
 /// Its fields are those of `fairing jobs --json`.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Row<'a> {
     pub id: JobId,
     /// The array index, if the row is one task of an array.

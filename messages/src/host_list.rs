@@ -37,6 +37,23 @@ impl HostList {
         &self.names
     }
 
+    /// As they are written, with any repeats.
+    pub fn expand(text: &str) -> Result<Vec<HostName>, BadHostList> {
+        let (mut names, mut in_brackets) = (Vec::new(), false);
+        let parts_names = |c: char| {
+            in_brackets = c == '[' || in_brackets && c != ']';
+            c == ',' && !in_brackets
+        };
+        for word in text.split(parts_names).map(str::trim) {
+            match word.split_once('[').map(|(stem, rest)| (stem, rest.split_once(']'))) {
+                None => expand_plain(word, &mut names)?,
+                Some((stem, Some((ranges, end)))) => expand(stem, ranges, end, &mut names)?,
+                Some((_, None)) => return Err(BadHostList::Range),
+            }
+        }
+        Ok(names)
+    }
+
     pub fn into_names(self) -> Vec<HostName> {
         self.names
     }
@@ -63,18 +80,7 @@ impl FromStr for HostList {
     type Err = BadHostList;
 
     fn from_str(text: &str) -> Result<Self, BadHostList> {
-        let (mut names, mut in_brackets) = (Vec::new(), false);
-        let parts_names = |c: char| {
-            in_brackets = c == '[' || in_brackets && c != ']';
-            c == ',' && !in_brackets
-        };
-        for word in text.split(parts_names).map(str::trim) {
-            match word.split_once('[').map(|(stem, rest)| (stem, rest.split_once(']'))) {
-                None => expand_plain(word, &mut names)?,
-                Some((stem, Some((ranges, end)))) => expand(stem, ranges, end, &mut names)?,
-                Some((_, None)) => return Err(BadHostList::Range),
-            }
-        }
+        let mut names = Self::expand(text)?;
         names.sort_unstable();
         names.dedup();
         Ok(Self { text: text.into(), names })

@@ -126,10 +126,33 @@ pub struct Dialect {
     pub notes: BTreeMap<String, String>,
 }
 
+/// A user's signal to a running task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobSignal {
+    pub number: u8,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    /// The batch program with its process group, and the ranks of every step.
+    All,
+    /// The batch program, without its children.
+    Shell,
+    Steps,
+}
+
+impl From<u8> for JobSignal {
+    fn from(number: u8) -> Self {
+        Self { number, reach: Reach::All }
+    }
+}
+
 /// A signal that comes before the time limit does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
-    pub signal: u8,
+    pub signal: JobSignal,
     pub before: Duration,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::Routed;
 use crate::host::{Confinement, Fault};
-use crate::job::{Cause, JobRecord, Outcome, Program, Seat, Usage};
+use crate::job::{Cause, JobRecord, JobSignal, Outcome, Program, Seat, Usage};
 use crate::settings::{HostSettings, Version};
 use crate::step::Plan;
 use crate::{AttemptId, HostName, JobId, JobKey, KeeperId, OsText, StepId, Uptime};
@@ -33,7 +33,7 @@ pub enum Order {
     /// Whether the attempt should be suspended. Its time limit stands still while it is.
     Suspend(AttemptId, bool),
     /// Goes to every host of the attempt.
-    Signal(AttemptId, u8),
+    Signal(AttemptId, JobSignal),
     /// The attempt's end is on the manager's disk.
     Stored(AttemptId),
 }

@@ -11,8 +11,8 @@ use crate::accounts::{Statement, UsageQuery};
 use crate::codec::{DecodeError, Packed};
 use crate::host::{ClusterView, HostView};
 use crate::job::{
-    Dependency, JobRecord, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Usage, Warning,
-    Wish,
+    Dependency, JobRecord, JobSignal, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord,
+    Usage, Warning, Wish,
 };
 use crate::settings::Version;
 use crate::share::{ShareError, ShareReply, ShareRequest};
@@ -73,7 +73,7 @@ pub enum JobRequest {
     Requeue(Vec<Target>),
     Suspend(Vec<Target>),
     Resume(Vec<Target>),
-    Signal(Vec<Target>, u8),
+    Signal(Vec<Target>, JobSignal),
     /// Answered once every host of the task is ready for steps.
     Allocation(TaskId),
     Step(AttemptId, StepRequest),

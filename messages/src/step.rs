@@ -97,6 +97,32 @@ pub struct Plan {
     pub raw_output: bool,
     /// Give rank 0 a terminal.
     pub terminal: Option<WindowSize>,
+    pub manner: Manner,
+}
+
+/// How a step differs from those of `fairing run`, as other schedulers' launchers need it to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Manner {
+    /// Neither PMIx nor PMI-1 is offered, so that the ranks can be the daemons of an MPI launcher.
+    pub lacks_pmi: bool,
+    /// Each rank may use all the cores that the job has on its host.
+    pub is_unbound: bool,
+    /// A rank that fails outside MPI does not end the others.
+    pub outlives_failures: bool,
+    pub variables: Vec<(String, Variable)>,
+}
+
+/// What each rank finds in a variable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Variable {
+    Text(String),
+    Rank,
+    LocalRank,
+    Host,
+    /// In the order of the layout.
+    ByHost(Vec<u32>),
+    /// With commas between.
+    RanksOnHost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +169,17 @@ pub enum StepFailure {
     Interrupted {
         signal: u8,
     },
+}
+
+impl StepFailure {
+    pub fn exit(&self) -> Option<Exit> {
+        match self {
+            Self::Rank { fault: RankFault::Exited(exit), .. } => Some(*exit),
+            Self::Rank { fault: RankFault::Aborted { code }, .. } => Some(Exit::Code(*code as u8)),
+            Self::Rank { fault: RankFault::NotStarted(error), .. } => Some(error.exit()),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -229,6 +266,8 @@ pub enum Event {
     Started(Duration),
     Exited(Departure),
     Failed(StepFailure),
+    /// A rank has failed, and the others go on.
+    Lapsed(StepFailure),
 }
 
 /// Ranks of one host that have exited, and how many calls they had made to each collective.

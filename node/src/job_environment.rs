@@ -68,6 +68,21 @@ pub fn current_task() -> Option<TaskId> {
     Some(TaskId { job: JobId(std::env::var(JOB_ID).ok()?.parse().ok()?), index: index.unwrap_or(0) })
 }
 
+/// The environment of a program that is not part of a task, and starts steps in it.
+pub(crate) fn beside_task(
+    own: &Environment,
+    task: TaskId,
+    variables: Vec<(String, OsString)>,
+) -> Vec<(OsString, OsString)> {
+    let (inherited, mut added) = (Inherited::new(own), Added::default().with_dialect(variables));
+    added.set(JOB_ID, task.job.to_string());
+    let split = |entry: &CStr| {
+        let (name, rest) = entry.to_bytes().split_at(name_of(entry).len());
+        [name, rest.get(1..).unwrap_or_default()].map(|part| OsStr::from_bytes(part).to_owned()).into()
+    };
+    inherited.with(&added).into_iter().map(split).collect()
+}
+
 /// Fills in an output file's pattern. Also says whether the result depends on the array index.
 pub fn output_path(pattern: &OsText, task: TaskId, host: &HostName) -> (PathBuf, bool) {
     let (mut path, mut per_task, mut rest) = (Vec::new(), false, &pattern.0[..]);

@@ -1,5 +1,7 @@
 //! Fitting a step into its job.
 
+use std::collections::HashMap;
+
 use fairing_messages::HostName;
 use fairing_messages::job::{Resources, Seat};
 use fairing_messages::request::{Placement, Shortfall, StepWish};
@@ -44,8 +46,9 @@ pub fn place_step(
     };
     let rooms = seats.iter().map(|seat| &seat.host).zip(seats.iter().zip(wholes).map(room));
     let ranks = enough_of(rooms, &wanted).map(|rooms| deal(rooms, &wanted));
-    Ok(ranks.map(|ranks| Placement {
-        ranks: ranks.into_iter().map(|(host, ranks)| (host.clone(), ranks)).collect(),
+    // In the job's order, by which launchers and frameworks tell which host has rank 0.
+    Ok(ranks.map(HashMap::<_, _>::from_iter).map(|ranks| Placement {
+        ranks: seats.iter().filter_map(|seat| Some((seat.host.clone(), *ranks.get(&seat.host)?))).collect(),
         cpus,
     }))
 }

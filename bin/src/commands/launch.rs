@@ -70,7 +70,7 @@ pub fn run(options: Run) -> Result<u8> {
         None => connect()?,
     };
     let fence = FenceOptions { algorithm, width: options.fence_width, timeout: options.fence_timeout };
-    let step = Step { program, label: options.label, terminal: options.pty, fence };
+    let step = Step { program, label: options.label, terminal: options.pty, fence, fit: None };
     let (job, outcome) = match task {
         Some(task) => (
             task.job,

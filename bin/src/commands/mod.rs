@@ -41,7 +41,9 @@ pub fn main() -> Result<u8> {
         Command::Requeue(ids) => steer::change("requeue", JobRequest::Requeue(ids.targets)),
         Command::Suspend(ids) => steer::change("suspend", JobRequest::Suspend(ids.targets)),
         Command::Resume(ids) => steer::change("resume", JobRequest::Resume(ids.targets)),
-        Command::Signal { signal, ids } => steer::change("signal", JobRequest::Signal(ids.targets, signal)),
+        Command::Signal { signal, ids } => {
+            steer::change("signal", JobRequest::Signal(ids.targets, signal.into()))
+        }
         Command::Gather(options) => fences::gather(options),
         Command::Barrier(options) => fences::barrier(&options),
         Command::Perftest(options) => crate::perftest::run(&options),

@@ -1,8 +1,10 @@
 //! The client library: what `fairing`'s commands, and any other program, ask of the cluster.
 
+mod beside;
 mod fence;
 mod output;
 mod queries;
+mod rank_files;
 mod step;
 
 use std::io;
@@ -16,7 +18,8 @@ use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Sub
 use fairing_messages::{HostName, JobId, JobKey};
 
 pub use self::fence::{FenceFailure, StepSocket};
-pub use self::step::Step;
+pub use self::rank_files::RankFiles;
+pub use self::step::{Fit, Fitting, Step};
 use crate::home::Home;
 use crate::link::AgentLink;
 use crate::sys;

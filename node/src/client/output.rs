@@ -10,6 +10,7 @@ use fairing_messages::step::Stream;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
+use super::rank_files::OpenFiles;
 use crate::sys::{self, Doorbell};
 
 pub struct Piece {
@@ -27,7 +28,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(label: bool, raw_mode: bool) -> io::Result<Self> {
+    pub fn start(label: bool, raw_mode: bool, mut files: OpenFiles) -> io::Result<Self> {
         let ((pieces, to_write), (report, written), doorbell) =
             (unbounded::<Piece>(), unbounded(), Doorbell::new()?);
         let bell = doorbell.clone();
@@ -40,7 +41,10 @@ impl Writer {
                 .map(|fd| (Merger::new(label, raw_mode && fd.is_terminal()), BufWriter::new(Patient(fd))));
             for Piece { host, rank, stream, data } in to_write {
                 let (merger, sink) = &mut sinks[if one_place { 0 } else { stream as usize }];
-                let _ = report.send((host, merger.write(rank, &data, sink).and_then(|()| sink.flush())));
+                let in_file = files.write(rank, stream, &data, label);
+                let result =
+                    in_file.unwrap_or_else(|| merger.write(rank, &data, sink).and_then(|()| sink.flush()));
+                let _ = report.send((host, result));
                 bell.ring();
             }
         })?;

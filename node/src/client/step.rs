@@ -13,7 +13,7 @@ use fairing_messages::local::{FromAgent, StepCall, ToAgent};
 use fairing_messages::request::{
     Allocation, Invalid, JobRequest, Placement, Refusal, Reply, Request, StepRequest, StepWish,
 };
-use fairing_messages::step::{Layout, Outline, Party, Plan, StepFailure};
+use fairing_messages::step::{Layout, Manner, Outline, Party, Plan, StepFailure};
 use fairing_messages::{JobId, StepId, TaskId};
 use nix::sys::signal::Signal::{
     SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1, SIGUSR2, SIGWINCH,
@@ -22,6 +22,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::output::{Piece, Writer};
+use super::rank_files::RankFiles;
 use super::{Attendance, Client, ClientError, Notice, Result};
 use crate::sys::{self, Signals, terminal};
 
@@ -36,6 +37,16 @@ pub struct Step {
     pub label: bool,
     pub terminal: bool,
     pub fence: FenceOptions,
+    pub fit: Option<Fit>,
+}
+
+/// Called once the step's hosts are known.
+pub type Fit = Box<dyn FnOnce(&mut Client, &Allocation, &Layout) -> Result<Fitting>>;
+
+#[derive(Default)]
+pub struct Fitting {
+    pub manner: Manner,
+    pub files: RankFiles,
 }
 
 fn new_step_id() -> StepId {
@@ -45,14 +56,25 @@ fn new_step_id() -> StepId {
 impl Client {
     /// Runs the step as a job of its own, and returns once nothing of it remains.
     pub fn run_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
+        self.hold_job(spec, |client, allocation| {
+            let whole = Placement { ranks: allocation.hosts.clone(), cpus: allocation.resources.cpus };
+            client.conduct(allocation, new_step_id(), whole, None, step)
+        })
+    }
+
+    /// Makes a foreground job, which lasts from the start of `work` to its end.
+    pub(super) fn hold_job(
+        &mut self,
+        spec: JobSpec,
+        work: impl FnOnce(&mut Self, &Allocation) -> Result<Outcome>,
+    ) -> Result<(JobId, Outcome)> {
         let job = self.submit(spec, None, false)?;
         self.attend(JobRequest::Attend(job));
         let mut has_time_limit = false;
         let conducted = match self.allocation(TaskId { job, index: 0 }) {
             Ok(allocation) => {
                 has_time_limit = allocation.resources.time.is_some();
-                let whole = Placement { ranks: allocation.hosts.clone(), cpus: allocation.resources.cpus };
-                Some(self.conduct(&allocation, new_step_id(), whole, None, step)?)
+                Some(work(self, &allocation)?)
             }
             Err(ClientError::Refused(Refusal::NotRunning)) => None,
             Err(error) => return Err(error),
@@ -86,8 +108,18 @@ impl Client {
     }
 
     /// Runs the step on the hosts of a running task. What is left open is taken from the task.
-    pub fn run_step(&mut self, task: TaskId, mut wish: StepWish, step: Step) -> Result<Outcome> {
-        let (allocation, id, time_limit) = (self.allocation(task)?, new_step_id(), wish.wish.time);
+    pub fn run_step(&mut self, task: TaskId, wish: StepWish, step: Step) -> Result<Outcome> {
+        let allocation = self.allocation(task)?;
+        self.run_step_in(&allocation, wish, step)
+    }
+
+    pub fn run_step_in(
+        &mut self,
+        allocation: &Allocation,
+        mut wish: StepWish,
+        step: Step,
+    ) -> Result<Outcome> {
+        let (task, id, time_limit) = (allocation.attempt.task, new_step_id(), wish.wish.time);
         // A rank that waited for the slots of its own step would wait for ever.
         wish.overlap |= std::env::var_os(crate::job_environment::RANK).is_some();
         let hold = |placement| JobRequest::Step(allocation.attempt, StepRequest::Hold(id, placement));
@@ -99,7 +131,7 @@ impl Client {
             return Err(ClientError::Unexpected);
         };
         self.attendance.iter_mut().for_each(|attendance| attendance.request = hold(placement.clone()));
-        self.conduct(&allocation, id, placement, time_limit, step)
+        self.conduct(allocation, id, placement, time_limit, step)
     }
 
     fn attend(&mut self, request: JobRequest) {
@@ -117,14 +149,15 @@ impl Client {
         self.has_seen_ctrl_c
     }
 
-    fn allocation(&mut self, task: TaskId) -> Result<Allocation> {
+    /// Waits until the task runs.
+    pub fn allocation(&mut self, task: TaskId) -> Result<Allocation> {
         match self.ask_and_mention(JobRequest::Allocation(task), Notice::Queued(task.job))? {
             Reply::Allocation(allocation) => Ok(allocation),
             _ => Err(ClientError::Unexpected),
         }
     }
 
-    fn job_has_ended(&self) -> bool {
+    pub(super) fn job_has_ended(&self) -> bool {
         self.attendance.as_ref().is_some_and(|attendance| attendance.has_ended)
     }
 
@@ -138,6 +171,9 @@ impl Client {
     ) -> Result<Outcome> {
         let layout = Layout::from_counts(placement.ranks)
             .map_err(|_| ClientError::Refused(Refusal::Invalid(Invalid::Zero)))?;
+        let Fitting { manner, files } =
+            step.fit.map(|fit| fit(self, allocation, &layout)).transpose()?.unwrap_or_default();
+        let files = files.create().map_err(ClientError::Output)?;
         let raw_output = step.terminal || layout.size() == 1;
         let outline = Arc::new(Outline {
             id,
@@ -153,6 +189,7 @@ impl Client {
             cpus: placement.cpus,
             raw_output,
             terminal: step.terminal.then(terminal::size),
+            manner,
         };
         let signals = Signals::catch_unless_nohup(&[
             SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH, SIGTTIN, SIGPIPE,
@@ -167,7 +204,7 @@ impl Client {
                 .filter(|attendance| matches!(attendance.request, JobRequest::Attend(_)))
                 .map(|_| allocation.attempt.task.job),
             conductor: Conductor::new(plan.outline.clone(), time_limit, Instant::now()),
-            writer: Writer::start(step.label, raw_mode.is_some())?,
+            writer: Writer::start(step.label, raw_mode.is_some(), files)?,
             _raw_mode: raw_mode,
             plan: Arc::new(plan),
             read_input_from: Some(Instant::now()),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fairing_actors::exec::custody::{Role, Unit};
 use fairing_messages::AttemptId;
-use fairing_messages::job::{Exit, LaunchError};
+use fairing_messages::job::{Exit, JobSignal, LaunchError, Reach};
 use rustix::process::{Pid, Signal, getpgid, getsid, kill_process};
 
 use super::launch::Template;
@@ -47,7 +47,7 @@ pub struct Tree {
     exit: Option<Exit>,
     /// Still to be sent: the keeper's own, and the user's.
     ending: Option<Signal>,
-    signals: Vec<Signal>,
+    signals: Vec<(Signal, Reach)>,
     /// After TERM, the rest of the leader's process group may use the grace period too.
     in_grace: bool,
 }
@@ -68,9 +68,10 @@ impl Tree {
             // A `fairing run` would die of it, or pass it on to ranks that get it from their step server.
             let mut group = members(leader).list();
             group.retain(|&pid| getpgid(Some(pid)) == Ok(leader) && !is_fairing(pid));
-            self.signals
-                .drain(..)
-                .for_each(|signal| group.iter().for_each(|&pid| _ = kill_process(pid, signal)));
+            for (signal, reach) in self.signals.drain(..) {
+                let reached = group.iter().filter(|&&pid| reach == Reach::All || pid == leader);
+                reached.for_each(|&pid| _ = kill_process(pid, signal));
+            }
         }
         self.ending.take().into_iter().for_each(|signal| children::signal(leader, signal));
         !self.signals.is_empty()
@@ -125,11 +126,12 @@ impl Units {
         }
     }
 
-    pub fn signal(&mut self, unit: Unit, number: u8) {
+    pub fn signal(&mut self, unit: Unit, JobSignal { number, reach }: JobSignal) {
         match self.trees.get_mut(&unit) {
             Some(Tree { ranks: Some(ranks), .. }) => _ = ranks.write(&[number]),
             Some(tree) => {
-                tree.signals.extend(signal_numbered(number).filter(|_| tree.signals.len() < MOST_SIGNALS));
+                let signal = signal_numbered(number).filter(|_| tree.signals.len() < MOST_SIGNALS);
+                tree.signals.extend(signal.map(|signal| (signal, reach)));
                 self.watched.insert(unit);
             }
             None => {}

@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use fairing_messages::keeper::Briefing;
+use fairing_messages::step::{Plan, Variable};
 
 use super::native;
+use super::pmix::Pmix;
 use crate::job_environment::{ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY};
 
 pub const PMI_DESCRIPTOR: u32 = 3;
@@ -26,16 +28,8 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     added.set(HOST_COUNT, layout.host_count().to_string());
     added.set(SIZE, layout.size().to_string());
     added.set(STEP_SOCKET, native::socket_path(briefing));
-    added.set("PMI_SIZE", layout.size().to_string());
-    added.set("PMI_FD", PMI_DESCRIPTOR.to_string());
-    // Open MPI 4 would otherwise run each rank as a job of its own.
-    added.set("OMPI_MCA_schizo", "^orte");
-    // MPICH 5 would otherwise abort on seeing the PMIx variables.
-    added.set("MPIR_CVAR_PMI_VERSION", "1");
-    if !briefing.affinities.is_empty() {
-        // Open MPI 4 would otherwise choose cores for itself, which may be another job's.
-        added.set("OMPI_MCA_orte_bound_at_launch", "1");
-        added.set("OMPI_MCA_hwloc_base_binding_policy", "none");
+    if !plan.manner.lacks_pmi {
+        offer_pmi(briefing, &mut added);
     }
 
     let mut suggest = |name, value: &std::ffi::OsStr| {
@@ -62,9 +56,41 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     added
 }
 
-pub fn for_rank(mut added: Added, rank: u32, local_rank: u32) -> Added {
+fn offer_pmi(briefing: &Briefing, added: &mut Added) {
+    added.set("PMI_SIZE", briefing.plan.outline.layout.size().to_string());
+    added.set("PMI_FD", PMI_DESCRIPTOR.to_string());
+    // Open MPI 4 would otherwise run each rank as a job of its own.
+    added.set("OMPI_MCA_schizo", "^orte");
+    // MPICH 5 would otherwise abort on seeing the PMIx variables.
+    added.set("MPIR_CVAR_PMI_VERSION", "1");
+    if !briefing.affinities.is_empty() {
+        // Open MPI 4 would otherwise choose cores for itself, which may be another job's.
+        added.set("OMPI_MCA_orte_bound_at_launch", "1");
+        added.set("OMPI_MCA_hwloc_base_binding_policy", "none");
+    }
+}
+
+pub fn for_rank(mut added: Added, plan: &Plan, pmix: &Pmix, host: u32, rank: u32) -> Added {
+    let layout = &plan.outline.layout;
+    let local_rank = rank - layout.ranks(host).start;
     added.set(RANK, rank.to_string());
     added.set(LOCAL_RANK, local_rank.to_string());
-    added.set("PMI_RANK", rank.to_string());
+    if !plan.manner.lacks_pmi {
+        added.set("PMI_RANK", rank.to_string());
+        added.extend(pmix.environment(rank));
+    }
+    for (name, variable) in &plan.manner.variables {
+        let value = match variable {
+            Variable::Text(text) => text.clone(),
+            Variable::Rank => rank.to_string(),
+            Variable::LocalRank => local_rank.to_string(),
+            Variable::Host => layout.host(host).to_string(),
+            Variable::ByHost(numbers) => numbers.get(host as usize).map(u32::to_string).unwrap_or_default(),
+            Variable::RanksOnHost => {
+                layout.ranks(host).map(|rank| rank.to_string()).collect::<Vec<_>>().join(",")
+            }
+        };
+        added.set(name, value);
+    }
     added
 }

@@ -82,8 +82,7 @@ impl Ranks {
         let common = environment::for_step(briefing, host);
         self.buffer = vec![0; READ_SIZE];
         for (rank, local_rank) in plan.outline.layout.ranks(host).zip(0..) {
-            let mut added = environment::for_rank(common.clone(), rank, local_rank);
-            added.extend(pmix.environment(rank));
+            let added = environment::for_rank(common.clone(), plan, pmix, host, rank);
             let (added, progress, terminal) =
                 (added.listed(), Progress::default(), plan.terminal.filter(|_| rank == 0));
             let unprepared = |error: io::Error| LaunchError {

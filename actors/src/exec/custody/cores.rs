@@ -18,7 +18,7 @@ pub fn for_step<'a>(
     ranks: usize,
 ) -> Vec<Vec<u32>> {
     let each = plan.cpus.max(1) as usize;
-    if ranks.saturating_mul(each) > seat.len() {
+    if plan.manner.is_unbound || ranks.saturating_mul(each) > seat.len() {
         return vec![seat.to_vec(); if seat.is_empty() { 0 } else { ranks }];
     }
     let mut cores = seat.to_vec();

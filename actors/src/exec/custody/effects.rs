@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fairing_messages::host::Confinement;
-use fairing_messages::job::{self, Cause, Exit, LaunchError, Outcome, Usage};
+use fairing_messages::job::{self, Cause, Exit, JobSignal, LaunchError, Outcome, Usage};
 use fairing_messages::keeper::{Definition, FromKeeper, Site};
 use fairing_messages::settings::HostSettings;
 use fairing_messages::step::Plan;
@@ -99,7 +99,7 @@ pub enum Effect {
     Terminate(Unit),
     Kill(Unit),
     /// For the user's own processes.
-    Signal(Unit, u8),
+    Signal(Unit, JobSignal),
     Suspend(AttemptId, bool),
     /// Undo the furnishing, and answer with [`Event::Vacated`].
     Vacate(AttemptId),

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairing_messages::job::{Cause, Exit, LaunchError, LaunchStage, Outcome, Resources, Usage};
+use fairing_messages::job::{
+    Cause, Exit, JobSignal, LaunchError, LaunchStage, Outcome, Reach, Resources, Usage,
+};
 use fairing_messages::keeper::{FromKeeper, JobsReport};
 use fairing_messages::step::Plan;
 use fairing_messages::{HostName, OsText, StepId};
@@ -220,9 +222,13 @@ impl Seat {
         self.units.keys().map(|&role| Unit { attempt: self.grant.attempt, role })
     }
 
-    pub fn signal(&self, signal: u8, commons: &mut Commons) {
-        let tenants = self.each_unit().filter(|unit| unit.role.is_tenant());
-        commons.effects.extend(tenants.map(|unit| Effect::Signal(unit, signal)));
+    pub fn signal(&self, signal: JobSignal, commons: &mut Commons) {
+        let reached = self.each_unit().filter(|unit| match signal.reach {
+            Reach::All => unit.role.is_tenant(),
+            Reach::Shell => unit.role == Role::Program,
+            Reach::Steps => matches!(unit.role, Role::Step(_)),
+        });
+        commons.effects.extend(reached.map(|unit| Effect::Signal(unit, signal)));
     }
 
     pub fn suspend(&mut self, commons: &mut Commons, now: Instant) {

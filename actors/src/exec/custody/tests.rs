@@ -176,6 +176,7 @@ impl Rig {
             cpus: 1,
             raw_output: false,
             terminal: None,
+            manner: Default::default(),
         })));
     }
 
@@ -198,7 +199,7 @@ impl Rig {
                 Effect::Spawn(grant, work) => self.spawn(&grant, work),
                 Effect::Terminate(unit) => self.alive.get_mut(&unit).unwrap().push(15),
                 Effect::Kill(unit) => self.alive.get_mut(&unit).unwrap().push(9),
-                Effect::Signal(unit, signal) => self.alive.get_mut(&unit).unwrap().push(signal),
+                Effect::Signal(unit, signal) => self.alive.get_mut(&unit).unwrap().push(signal.number),
                 Effect::Suspend(attempt, true) => assert!(self.stopped.insert(attempt)),
                 Effect::Suspend(attempt, false) => assert!(self.stopped.remove(&attempt)),
                 Effect::Vacate(attempt) => {
@@ -264,7 +265,7 @@ fn asking(resources: Resources) -> JobSpec {
 }
 
 fn timed(seconds: u32) -> JobSpec {
-    let warning = Some(Warning { signal: 10, before: 10 * SECOND });
+    let warning = Some(Warning { signal: 10.into(), before: 10 * SECOND });
     JobSpec { warning, ..asking(Resources { time: Some(seconds * SECOND), ..Resources::default() }) }
 }
 
@@ -408,7 +409,7 @@ fn anything_may_happen_in_any_order() {
                 4 => rig.order(Order::Suspend(attempt(job), random.bool())),
                 5 if random.bool() => rig.order(Order::Stop(attempt(job), None)),
                 5 => rig.event(Event::Holding(attempt(job), random.u64(..200))),
-                6 => rig.order(Order::Signal(attempt(job), 10)),
+                6 => rig.order(Order::Signal(attempt(job), 10.into())),
                 7 => rig.lease(random.u32(..60) * SECOND),
                 8 => rig.pass(random.u32(..10) * SECOND),
                 9 if random.bool() => rig.send(ToKeeper::Census),

@@ -91,6 +91,8 @@ pub struct Conductor {
     drops_output: bool,
     failure: Option<StepFailure>,
     exit: Option<Exit>,
+    /// Of the failures that the step has outlived, the one with the highest status.
+    lapse: Option<StepFailure>,
     effects: Vec<Effect>,
 }
 
@@ -121,6 +123,7 @@ impl Conductor {
             drops_output: false,
             failure: None,
             exit: None,
+            lapse: None,
             effects: vec![Effect::Launch],
         }
     }
@@ -169,7 +172,17 @@ impl Conductor {
                 host.running = host.running.saturating_sub(departure.ranks.len());
                 self.note_departure(departure, now);
             }
+            // The fence may have failed for want of that rank, which is then what the user should hear of.
+            Some(Event::Failed(fence @ StepFailure::Fence { .. })) => {
+                let cause = self.lapse.take().unwrap_or(fence);
+                self.fail(cause, now)
+            }
             Some(Event::Failed(failure)) => self.fail(failure, now),
+            Some(Event::Lapsed(failure)) if self.failure.is_some() => self.fail(failure, now),
+            Some(Event::Lapsed(failure)) => {
+                let status = |failure: &StepFailure| failure.exit().map(Exit::status);
+                self.lapse = [failure].into_iter().chain(self.lapse.take()).max_by_key(status);
+            }
             None => {}
         }
         self.unfinished -= usize::from(!was_finished && self.hosts[from as usize].is_finished());
@@ -242,12 +255,7 @@ impl Conductor {
     }
 
     fn fail(&mut self, failure: StepFailure, now: Instant) {
-        let exit = match &failure {
-            StepFailure::Rank { fault: RankFault::Exited(exit), .. } => Some(*exit),
-            StepFailure::Rank { fault: RankFault::Aborted { code }, .. } => Some(Exit::Code(*code as u8)),
-            StepFailure::Rank { fault: RankFault::NotStarted(error), .. } => Some(error.exit()),
-            _ => None,
-        };
+        let exit = failure.exit();
         let has_died = matches!(
             failure,
             StepFailure::Rank { fault: RankFault::Exited(_) | RankFault::NotFinalized, .. }
@@ -442,11 +450,12 @@ impl Conductor {
             return None;
         }
         let all_heard = self.hosts.iter().all(|host| !host.written_off);
-        Some(match &self.failure {
-            None | Some(StepFailure::Interrupted { .. }) if all_heard && self.exit.is_none() => {
+        let exit = self.exit.or(self.lapse.as_ref().and_then(StepFailure::exit));
+        Some(match self.failure.as_ref().or(self.lapse.as_ref()) {
+            None | Some(StepFailure::Interrupted { .. }) if all_heard && exit.is_none() => {
                 Outcome { exit: Some(Exit::SUCCESS), cause: None }
             }
-            failure => Outcome { exit: self.exit, cause: failure.clone().map(Cause::Step) },
+            failure => Outcome { exit, cause: failure.cloned().map(Cause::Step) },
         })
     }
 }

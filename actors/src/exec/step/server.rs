@@ -89,6 +89,7 @@ pub struct Server {
     outline: Arc<Outline>,
     host: u32,
     raw_output: bool,
+    outlives_failures: bool,
     ranks: BTreeMap<u32, Rank>,
     running: usize,
     open_streams: usize,
@@ -122,6 +123,7 @@ impl Server {
         Self {
             host,
             raw_output: plan.raw_output,
+            outlives_failures: plan.manner.outlives_failures,
             running: ranks.len(),
             open_streams: 0,
             ranks,
@@ -256,6 +258,10 @@ impl Server {
             _ if mpi == Mpi::Aborted => {}
             Ok(Exit::SUCCESS) if mpi == Mpi::Begun => self.on_fault(rank, RankFault::NotFinalized, now),
             Ok(Exit::SUCCESS) => {}
+            Ok(exit) if self.outlives_failures && mpi != Mpi::Begun => {
+                let (host, fault) = (self.outline.layout.host(self.host).clone(), RankFault::Exited(exit));
+                self.events.push(Event::Lapsed(StepFailure::Rank { rank, host, fault }), Bytes::new(), now);
+            }
             Ok(exit) => self.on_fault(rank, RankFault::Exited(exit), now),
             Err(error) => self.on_fault(rank, RankFault::NotStarted(error), now),
         }

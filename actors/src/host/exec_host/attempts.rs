@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use fairing_messages::job::{Cause, Loss, Outcome, Usage};
+use fairing_messages::job::{Cause, JobSignal, Loss, Outcome, Usage};
 use fairing_messages::keeper::{Definition, JobsReport, Launch, Order};
 use fairing_messages::{AttemptId, JobId, KeeperId, TaskId};
 
@@ -17,7 +17,7 @@ pub(super) struct Expected {
     is_final: bool,
     is_suspended: bool,
     /// Wait here while the host is away. As in the kernel, one of a kind is enough.
-    signals: BTreeSet<u8>,
+    signals: BTreeSet<JobSignal>,
     pub has_ended: bool,
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, Load, Sidelined};
-use fairing_messages::job::{Cause, Outcome, Usage};
+use fairing_messages::job::{Cause, JobSignal, Outcome, Usage};
 use fairing_messages::keeper::{Condition, Definition, Launch};
 use fairing_messages::report::{Directions, ToHost};
 use fairing_messages::request::{HostChange, Refusal};
@@ -34,7 +34,7 @@ pub enum Assignment {
         is_final: bool,
     },
     Suspend(AttemptId, bool),
-    Signal(AttemptId, u8),
+    Signal(AttemptId, JobSignal),
     Stored(AttemptId),
     /// The queue knows that the host has been removed, so no launch follows.
     Released,

@@ -1,6 +1,6 @@
 //! One attempt of a task, from its placement until every host has vacated it.
 
-use fairing_messages::job::{Cause, Exit, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
+use fairing_messages::job::{Cause, Exit, JobSignal, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
 use fairing_messages::keeper::Launch;
 use fairing_messages::request::{Refusal, Target};
 use fairing_messages::step::StepFailure;
@@ -195,7 +195,7 @@ impl Queue {
         Ok(())
     }
 
-    pub(super) fn signal(&mut self, target: Target, signal: u8) -> Result<(), Refusal> {
+    pub(super) fn signal(&mut self, target: Target, signal: JobSignal) -> Result<(), Refusal> {
         self.assign_to_running(target, |_| move |attempt| Assignment::Signal(attempt, signal))
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairing_messages::job::{Cause, Exit, Outcome};
 use fairing_messages::pmi::Request;
-use fairing_messages::step::{Note, Party, RankFault, StepFailure};
+use fairing_messages::step::{Manner, Note, Party, RankFault, StepFailure};
 use proptest::prelude::*;
 
 use self::rig::{Rig, name};
@@ -127,6 +127,17 @@ fn the_first_failure_wins_and_the_others_may_have_their_last_words() {
     assert_eq!(rig.finish(), rank_failed(3, Some(Exit::Code(3)), RankFault::Exited(Exit::Code(3))));
     assert_eq!(rig.output[&0], b"me too\n");
     assert_eq!(rig.ranks[1].signals, [SIGTERM]);
+}
+
+#[test]
+fn a_step_that_outlives_failures_has_the_worst_as_its_outcome() {
+    let mut rig = Rig::in_manner(2, None, Manner { outlives_failures: true, ..Manner::default() });
+    for (rank, code) in [(0, 1), (3, 7), (2, 3), (1, 0)] {
+        rig.exit(rank, Exit::Code(code));
+        rig.pass(5 * SECOND);
+    }
+    assert_eq!(rig.finish(), rank_failed(3, Some(Exit::Code(7)), RankFault::Exited(Exit::Code(7))));
+    assert!(rig.ranks.iter().all(|rank| rank.signals.is_empty()));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fairing_messages::job::{Exit, Outcome, Program};
-use fairing_messages::step::{Layout, Note, Outline, Party, Plan, Stream};
+use fairing_messages::step::{Layout, Manner, Note, Outline, Party, Plan, Stream};
 use fairing_messages::{AttemptId, HostName, JobId, JobKey, StepId, TaskId};
 use fastrand::Rng;
 
@@ -50,6 +50,10 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(hosts: u32, time_limit: Option<Duration>) -> Self {
+        Self::in_manner(hosts, time_limit, Manner::default())
+    }
+
+    pub fn in_manner(hosts: u32, time_limit: Option<Duration>, manner: Manner) -> Self {
         let outline = Arc::new(Outline {
             id: StepId(1),
             attempt: AttemptId { task: TaskId { job: JobId(1), index: 0 }, number: 1 },
@@ -58,8 +62,15 @@ impl Rig {
             fence: Default::default(),
         });
         let (now, key, program) = (Instant::now(), JobKey([0; 16]), Program::default());
-        let plan =
-            Plan { outline: outline.clone(), key, program, cpus: 1, raw_output: false, terminal: None };
+        let plan = Plan {
+            outline: outline.clone(),
+            key,
+            program,
+            cpus: 1,
+            raw_output: false,
+            terminal: None,
+            manner,
+        };
         let start = |host| {
             let mut server = Server::new(&plan, host, None, super::GRACE, now);
             (0..RANKS_PER_HOST).for_each(|_| server.on_stream_opened());
