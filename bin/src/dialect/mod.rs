@@ -1,7 +1,6 @@
 //! Other schedulers' commands, chosen by the name that the program was started under.
 
 pub mod gridengine;
-#[allow(dead_code)]
 pub mod options;
 pub mod slurm;
 

@@ -109,6 +109,12 @@ impl Cluster {
         self.agents[0].client(self).words(words)
     }
 
+    /// A line for bash, on the manager's host, with the agent's commands ahead of any real scheduler's.
+    pub fn shell(&self, line: impl AsRef<str>) -> Command {
+        let script = format!("PATH=$FAIRING_DIR/bin:$PATH\n{}", line.as_ref());
+        self.command("bash").words("-o pipefail -c").arg(script).env("FAIRING_DIR", self.agents[0].folder())
+    }
+
     /// Root may submit there only if the manager has that host in `admin_hosts`.
     pub fn fairing_on(&self, name: &str, words: impl AsRef<str>) -> Command {
         self.agent(name).client(self).words(words)

@@ -176,7 +176,7 @@ impl Request {
         resources::choose_queue(&mut asked, &self.queues)?;
         resources::request(&mut asked, &self.resources)?;
         if self.notify && asked.warning.is_none() && asked.wish.time > Some(NOTICE) {
-            asked.warning = Some(Warning { signal: Signal::SIGUSR2 as u8, before: NOTICE });
+            asked.warning = Some(Warning { signal: (Signal::SIGUSR2 as u8).into(), before: NOTICE });
         }
         asked.queue = asked.queue.map(|queue| site::native_queue(client, queue)).transpose()?;
         Ok(asked)

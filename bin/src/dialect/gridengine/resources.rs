@@ -109,7 +109,8 @@ pub fn request(asked: &mut Alteration, resources: &[(String, String)]) -> Result
     asked.wish.memory_per_slot = per_slot;
     if let Some(soft) = soft_time {
         let hard = *asked.wish.time.get_or_insert(soft + AFTER_SOFT_LIMIT);
-        asked.warning = (soft < hard).then(|| Warning { signal: Signal::SIGUSR1 as u8, before: hard - soft });
+        asked.warning =
+            (soft < hard).then(|| Warning { signal: (Signal::SIGUSR1 as u8).into(), before: hard - soft });
     }
     Ok(())
 }
