@@ -30,10 +30,10 @@ fn length(job: JobId) -> Duration {
     Duration::from_secs(60).mul_f64(480f64.powf(fastrand::Rng::with_seed(job.0).f64()))
 }
 
-fn quantiles(mut values: Vec<Duration>) -> String {
+fn quantiles(mut values: Vec<Duration>, unit: Duration) -> String {
     values.sort_unstable();
-    let at = |share: f64| values[((values.len() - 1) as f64 * share) as usize];
-    format!("{} | {:.1?} | {:.1?} | {:.1?}", values.len(), at(0.5), at(0.99), at(1.0))
+    let at = |share: f64| values[((values.len() - 1) as f64 * share) as usize].div_duration_f64(unit);
+    format!("{} | {:.1} | {:.1} | {:.1}", values.len(), at(0.5), at(0.99), at(1.0))
 }
 
 fn main() {
@@ -82,6 +82,8 @@ fn main() {
         100.0 * busy as f64 / (noon * u64::from(HOSTS * SLOTS)) as f64
     );
     println!("| | Count | Median | 99th percentile | Longest |\n|---|---|---|---|---|");
-    KINDS.iter().zip(waits).for_each(|(kind, waits)| println!("| Wait, {} | {} |", kind.0, quantiles(waits)));
-    println!("| Scheduling pass | {} |", quantiles(farm.passes));
+    KINDS.iter().zip(waits).for_each(|(kind, waits)| {
+        println!("| Wait in seconds, {} | {} |", kind.0, quantiles(waits, Duration::from_secs(1)))
+    });
+    println!("| Scheduling pass in ms | {} |", quantiles(farm.passes, Duration::from_millis(1)));
 }

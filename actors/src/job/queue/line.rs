@@ -25,7 +25,7 @@ const DEEP_BUDGET: u64 = 400_000;
 const DEEP_PASS_AFTER: Duration = Duration::from_millis(200);
 const COST_OF_A_JOB: u64 = 20;
 
-/// All that decides where a task fits.
+/// All that decides where a task fits, apart from its time limit.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     resources: Resources,
@@ -33,6 +33,8 @@ pub(super) struct Shape {
     queue: String,
 }
 
+/// With the time limit, of which none is the longest.
+type Key = (Account, Arc<Shape>, Duration);
 type Rank = (Reverse<i32>, JobId);
 
 /// What a group has stepped out of the line for.
@@ -43,7 +45,7 @@ pub(super) enum Await {
 }
 
 struct Group {
-    key: (Account, Arc<Shape>),
+    key: Key,
     jobs: BTreeSet<Rank>,
     awaits: Option<Await>,
 }
@@ -51,7 +53,7 @@ struct Group {
 #[derive(Default)]
 pub(super) struct Line {
     groups: Slab<Group>,
-    numbers: HashMap<(Account, Arc<Shape>), usize>,
+    numbers: HashMap<Key, usize>,
     aside: HashMap<Await, HashSet<usize>>,
     pub hosts_have_changed: bool,
     pub deep_pass_at: Option<Timestamp>,
@@ -80,8 +82,10 @@ impl Line {
     /// Returns the job's group.
     pub fn enter(&mut self, job: &JobRecord, account: Account, shares: &mut FairShare) -> usize {
         let spec = &job.spec;
-        let shape = Shape { resources: spec.resources, needs: spec.needs.clone(), queue: spec.queue.clone() };
-        let number = *self.numbers.entry((account, shape.into())).or_insert_with_key(|key| {
+        let (resources, time) = (Resources { time: None, ..spec.resources }, spec.resources.time);
+        let shape = Shape { resources, needs: spec.needs.clone(), queue: spec.queue.clone() };
+        let key = (account, shape.into(), time.unwrap_or(Duration::MAX));
+        let number = *self.numbers.entry(key).or_insert_with_key(|key| {
             self.groups.insert(Group { key: key.clone(), jobs: BTreeSet::new(), awaits: None })
         });
         self.groups[number].change(shares, |group| _ = group.jobs.insert((Reverse(spec.priority), job.id)));
@@ -149,14 +153,16 @@ impl Queue {
         let rules = self.cluster.rules().clone();
         let is_deep = self.line.deep_pass_at.take_if(|at| *at <= now).is_some();
         let mut budget = if is_deep { DEEP_BUDGET } else { BUDGET };
-        let mut misfits = HashSet::default();
+        // For each shape, the least time that has not fitted. More would not either.
+        let mut misfits = HashMap::default();
         while let Some(id) = self.shares.offer(now) {
             let job = &self.jobs[&id];
             let (definition, Some(group)) = (job.definition.clone(), job.group) else { break };
             let uid = Some(definition.record.owner.uid).filter(|&uid| self.cluster.singles_out(uid));
-            let (shape, examined) =
-                ((self.line.groups[group].key.1.clone(), uid), self.cluster.hosts_examined());
-            if !misfits.contains(&shape) {
+            let ((_, shape, time), examined) =
+                (self.line.groups[group].key.clone(), self.cluster.hosts_examined());
+            let shape = (shape, uid);
+            if misfits.get(&shape).is_none_or(|&least| time < least) {
                 match self.try_to_start(id, now) {
                     Try::Started => continue,
                     Try::Awaits(what) => {
@@ -166,7 +172,7 @@ impl Queue {
                     Try::DoesNotFit if !rules.backfill => break,
                     Try::DoesNotFit => self.cluster.reserve(&Want::of(&definition.record, &rules), now),
                 }
-                misfits.insert(shape);
+                misfits.insert(shape, time);
             }
             budget = budget.saturating_sub(COST_OF_A_JOB + self.cluster.hosts_examined() - examined);
             if !self.cluster.has_free_slots() {

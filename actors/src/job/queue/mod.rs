@@ -116,7 +116,7 @@ impl Job {
 #[derive(Default)]
 pub struct Queue {
     /// Boxed, since up to half of the table is empty.
-    jobs: HashMap<JobId, Box<Job>>,
+    jobs: foldhash::HashMap<JobId, Box<Job>>,
     last_id: u64,
     /// Ids that a restore has passed over.
     gaps: Vec<Range<u64>>,
