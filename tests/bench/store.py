@@ -21,10 +21,11 @@ def build():
 
 
 @contextlib.contextmanager
-def manager(env):
+def manager(env, slots=1, prefix=()):
     """Yields the agent, and the milliseconds from its start until it had accepted a job."""
     start = time.perf_counter()
-    command = [FAIRING, "agent", "--slots", "1", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    ports = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    command = [*prefix, FAIRING, "agent", "--name", "n1", "--slots", str(slots), *ports]
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as agent:
         try:
             submit = [FAIRING, "submit", "--hold", "--", "true"]
@@ -37,31 +38,38 @@ def manager(env):
             agent.kill()
 
 
-def mebibytes(agent, field):
-    lines = Path(f"/proc/{agent.pid}/status").read_text().splitlines()
+def mebibytes(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def note_keeper(folder):
+    """As a job's script, it prepares for `end_keeper`."""
+    return f"echo $PPID > {folder}/keeper.pid"
+
+
 def end_keeper(folder):
-    os.kill(int(Path(folder, "keeper.pid").read_text()), signal.SIGTERM)
+    # One that holds nothing goes when its agent does.
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(int(Path(folder, "keeper.pid").read_text()), signal.SIGTERM)
     output(["flock", f"{folder}/private/keeper.lock", "true"])
 
 
 def measure(jobs):
     with tempfile.TemporaryDirectory(prefix="restart") as folder:
         env = {**os.environ, "FAIRING_DIR": folder}
-        note_keeper = f"echo $PPID > {folder}/keeper.pid; exec sleep 3600"
+        blocker = f"{note_keeper(folder)}; exec sleep 3600"
         with manager(env) as (agent, _):
             # It takes the only slot, so that all the others wait.
-            output([FAIRING, "submit", "--output", "/dev/null", "--", "sh", "-c", note_keeper], env)
+            output([FAIRING, "submit", "--output", "/dev/null", "--", "sh", "-c", blocker], env)
             start = time.perf_counter()
             subprocess.run([FILL_QUEUE, str(jobs)], env=env, check=True)
-            rate, filled = jobs / (time.perf_counter() - start), mebibytes(agent, "VmHWM")
+            rate, filled = jobs / (time.perf_counter() - start), mebibytes(agent.pid, "VmHWM")
         times = []
         for _ in range(ROUNDS):
             with manager(env) as (agent, milliseconds):
                 times.append(milliseconds)
-                recovered = mebibytes(agent, "VmHWM")
+                recovered = mebibytes(agent.pid, "VmHWM")
         size = Path(folder, "private/store.db").stat().st_size / 2**20
         end_keeper(folder)
     row(f"{jobs:,}", figure(rate), figure(filled), Samples(times), figure(recovered), figure(size))

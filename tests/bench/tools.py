@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FAIRING = str(ROOT / "target/release/fairing")
+QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
 
 
 def output(command, env=None):
@@ -54,16 +55,29 @@ def fairing(hosts, slots):
 
 
 @contextlib.contextmanager
-def slurm(hosts, slots):
+def slurm(hosts, slots, settings=""):
     """Yields the environment that leads to a private Slurm."""
     script = ROOT / "tests/peers/slurm.sh"
     with tempfile.TemporaryDirectory(prefix="slurm") as folder:
-        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
-        subprocess.run([script, "up", folder, str(hosts), str(slots)], **quiet)
+        env = {**os.environ, "BENCH_SLURM_EXTRA": f"{settings}\n{os.environ.get('BENCH_SLURM_EXTRA', '')}"}
+        subprocess.run([script, "up", folder, str(hosts), str(slots)], env=env, **QUIET)
         try:
             yield {"SLURM_CONF": f"{folder}/slurm.conf"}
         finally:
-            subprocess.run([script, "down", folder], **quiet)
+            subprocess.run([script, "down", folder], **QUIET)
+
+
+@contextlib.contextmanager
+def gridengine(slots):
+    """Yields the environment that leads to a private Grid Engine."""
+    script = ROOT / "tests/peers/gridengine.sh"
+    with tempfile.TemporaryDirectory(prefix="gridengine") as folder:
+        subprocess.run([script, "up", folder, str(slots)], **QUIET)
+        try:
+            variables = output(["bash", "-c", 'source "$0/env.sh" && env --null', folder])
+            yield dict(variable.split("=", 1) for variable in variables.split("\0") if variable)
+        finally:
+            subprocess.run([script, "down", folder], **QUIET)
 
 
 class Samples:
