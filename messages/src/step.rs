@@ -110,6 +110,8 @@ pub struct Manner {
     /// A rank that fails outside MPI does not end the others.
     pub outlives_failures: bool,
     pub variables: Vec<(String, Variable)>,
+    /// The text of [`Variable::HostFile`].
+    pub host_file: Option<String>,
 }
 
 /// What each rank finds in a variable.
@@ -123,6 +125,10 @@ pub enum Variable {
     ByHost(Vec<u32>),
     /// With commas between.
     RanksOnHost,
+    /// The job's temporary folder.
+    Temporary,
+    /// A file in it.
+    HostFile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -83,6 +83,11 @@ pub(crate) fn beside_task(
     inherited.with(&added).into_iter().map(split).collect()
 }
 
+/// Where a dialect's list of hosts goes, in a job's temporary folder.
+pub(crate) fn host_file(temporary: &Path) -> PathBuf {
+    temporary.join("hosts")
+}
+
 /// Fills in an output file's pattern. Also says whether the result depends on the array index.
 pub fn output_path(pattern: &OsText, task: TaskId, host: &HostName) -> (PathBuf, bool) {
     let (mut path, mut per_task, mut rest) = (Vec::new(), false, &pattern.0[..]);

@@ -62,6 +62,20 @@ impl Client {
         })
     }
 
+    /// Like [`Self::run_job`], with a single rank on the first host. It may start steps on the others.
+    pub fn lead_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
+        self.hold_job(spec, |client, allocation| {
+            let ranks = allocation.hosts.iter().take(1).map(|(host, _)| (host.clone(), 1)).collect();
+            client.conduct(
+                allocation,
+                new_step_id(),
+                Placement { ranks, cpus: allocation.resources.cpus },
+                None,
+                step,
+            )
+        })
+    }
+
     /// Makes a foreground job, which lasts from the start of `work` to its end.
     pub(super) fn hold_job(
         &mut self,

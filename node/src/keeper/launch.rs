@@ -22,7 +22,7 @@ use super::folders::Temporary;
 use super::inspection::in_scratch;
 use super::{hooks, notice};
 use crate::home::Home;
-use crate::job_environment::{Added, Inherited, TEMPORARY, output_path};
+use crate::job_environment::{Added, Inherited, TEMPORARY, host_file, output_path};
 use crate::sys::spawn::{Credentials, Invocation, OutputFile, Progress, Spawn, c_string};
 use crate::sys::{open_files, processors};
 use crate::{Facts, Wording, step_server};
@@ -209,7 +209,7 @@ impl Launch {
         let input = files.and_then(|files| files.stdin.as_ref()).map(|pattern| self.fill_in(pattern).0);
         let input = input.map(|path| c_string(path.as_os_str().as_bytes()));
 
-        let host_file = temporary.join("hosts");
+        let host_file = host_file(&temporary);
         let facts = Facts {
             record: self.record(),
             attempt: self.grant.attempt,

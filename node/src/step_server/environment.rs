@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use fairing_messages::keeper::Briefing;
-use fairing_messages::step::{Plan, Variable};
+use fairing_messages::step::Variable;
 
 use super::native;
 use super::pmix::Pmix;
-use crate::job_environment::{ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY};
+use crate::job_environment::{
+    ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY, host_file,
+};
 
 pub const PMI_DESCRIPTOR: u32 = 3;
 
@@ -43,7 +45,10 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         "OMPI_MCA_osc_sm_backing_directory",
         "OMPI_MCA_osc_rdma_backing_directory",
     ] {
-        suggest(name, scratch.as_path().as_os_str());
+        // Given a list of hosts, mpirun would take these paths to all of them.
+        if plan.manner.host_file.is_none() {
+            suggest(name, scratch.as_path().as_os_str());
+        }
     }
     if one_machine && plan.program.environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
         suggest("OMPI_MCA_btl_tcp_if_include", "lo".as_ref());
@@ -70,8 +75,8 @@ fn offer_pmi(briefing: &Briefing, added: &mut Added) {
     }
 }
 
-pub fn for_rank(mut added: Added, plan: &Plan, pmix: &Pmix, host: u32, rank: u32) -> Added {
-    let layout = &plan.outline.layout;
+pub fn for_rank(mut added: Added, briefing: &Briefing, pmix: &Pmix, host: u32, rank: u32) -> Added {
+    let (plan, layout) = (&briefing.plan, &briefing.plan.outline.layout);
     let local_rank = rank - layout.ranks(host).start;
     added.set(RANK, rank.to_string());
     added.set(LOCAL_RANK, local_rank.to_string());
@@ -81,6 +86,8 @@ pub fn for_rank(mut added: Added, plan: &Plan, pmix: &Pmix, host: u32, rank: u32
     }
     for (name, variable) in &plan.manner.variables {
         let value = match variable {
+            Variable::Temporary => briefing.temporary.as_path().to_string_lossy().into(),
+            Variable::HostFile => host_file(briefing.temporary.as_path()).to_string_lossy().into(),
             Variable::Text(text) => text.clone(),
             Variable::Rank => rank.to_string(),
             Variable::LocalRank => local_rank.to_string(),

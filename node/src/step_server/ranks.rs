@@ -18,7 +18,7 @@ use rustix::process::{Pid, Signal};
 
 use super::environment;
 use super::pmix::Pmix;
-use crate::job_environment::Inherited;
+use crate::job_environment::{Inherited, host_file};
 use crate::sys::spawn::{Invocation, Progress, Spawn, c_string};
 use crate::sys::{children, open_files, processors, signal_numbered, terminal};
 
@@ -80,9 +80,11 @@ impl Ranks {
         );
         let (inherited, directory) = (Inherited::new(&program.environment), c_string(&program.directory.0));
         let common = environment::for_step(briefing, host);
+        let path = c_string(host_file(briefing.temporary.as_path()).as_os_str().as_encoded_bytes());
+        let mut note = plan.manner.host_file.clone().map(|text| (path, text));
         self.buffer = vec![0; READ_SIZE];
         for (rank, local_rank) in plan.outline.layout.ranks(host).zip(0..) {
-            let added = environment::for_rank(common.clone(), plan, pmix, host, rank);
+            let added = environment::for_rank(common.clone(), briefing, pmix, host, rank);
             let (added, progress, terminal) =
                 (added.listed(), Progress::default(), plan.terminal.filter(|_| rank == 0));
             let unprepared = |error: io::Error| LaunchError {
@@ -93,7 +95,7 @@ impl Ranks {
             let started = self.open(rank, terminal, server).map_err(unprepared).and_then(|theirs| {
                 let spawn = Spawn {
                     input: None,
-                    note: None,
+                    note: note.take(),
                     invocation: &invocation,
                     environment: &inherited.with(&added),
                     descriptors: &theirs.each_ref().map(AsFd::as_fd),

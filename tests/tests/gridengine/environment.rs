@@ -2,7 +2,7 @@
 
 use fairing_tests::harness::Cluster;
 
-use crate::{output_of, shell};
+use crate::output_of;
 
 #[test]
 fn only_the_variables_that_are_asked_for_go_with_a_job() {
@@ -10,7 +10,7 @@ fn only_the_variables_that_are_asked_for_go_with_a_job() {
     cluster.write("job.sh", "echo \"$X|$Y|$ENVIRONMENT|$SGE_TASK_ID\"; [ \"$TMP\" = \"$TMPDIR\" ]");
     cluster.write("commas.sh", format!("#$ -v X='a,b',Y=\"c d\"\n{}", cluster.read("job.sh")));
     let with = |options: &str| {
-        shell(&cluster, format!("rm -f out; X=x,z Y=y qsub -sync y -o out {options}")).ok();
+        cluster.shell(format!("rm -f out; X=x,z Y=y qsub -sync y -o out {options}")).ok();
         cluster.read("out").replace("|BATCH|undefined\n", "")
     };
     assert_eq!(with("job.sh"), "|");
@@ -26,7 +26,7 @@ fn functions_newlines_and_stray_bytes_arrive_unchanged() {
     cluster.write("job.sh", "#!/bin/bash\ngreet you; printf %s \"$ODD\"");
     let line = "greet() {\n echo \"hello, $1\"\n echo again\n}\nexport -f greet; export ODD=$'a\\nb\\xff,=\\r'\n\
                 qsub -sync y -V -o out job.sh >/dev/null && cat out";
-    assert_eq!(shell(&cluster, line).run().exits(0).bytes, b"hello, you\nagain\na\nb\xff,=\r");
+    assert_eq!(cluster.shell(line).run().exits(0).bytes, b"hello, you\nagain\na\nb\xff,=\r");
 }
 
 #[test]
@@ -60,8 +60,8 @@ fn a_parallel_environment_lays_out_the_slots() {
     ] {
         assert_eq!(output_of(&cluster, &format!("-pe {request} job.sh")).trim_end(), layout);
     }
-    shell(&cluster, "qsub -pe pairs 3 job.sh").run().exits(1).says("a multiple of 2");
-    shell(&cluster, "qsub -pe smp 4 job.sh").run().exits(1).says("Unable to run job");
-    assert_eq!(shell(&cluster, "qconf -spl").ok(), "mpi\norte\npairs\nsmp\nthreads\n");
-    assert!(shell(&cluster, "qconf -sp pairs").ok().contains("\nallocation_rule    2\n"));
+    cluster.shell("qsub -pe pairs 3 job.sh").run().exits(1).says("a multiple of 2");
+    cluster.shell("qsub -pe smp 4 job.sh").run().exits(1).says("Unable to run job");
+    assert_eq!(cluster.shell("qconf -spl").ok(), "mpi\norte\npairs\nsmp\nthreads\n");
+    assert!(cluster.shell("qconf -sp pairs").ok().contains("\nallocation_rule    2\n"));
 }

@@ -2,25 +2,25 @@
 
 use fairing_tests::harness::Cluster;
 
-use crate::{field, shell};
+use crate::field;
 
 #[test]
 fn qacct_answers_as_soon_as_qstat_stops() {
     let cluster = Cluster::start(2, 2);
     let line = "for status in $(seq 0 29); do id=$(qsub -terse -j y -o /dev/null -b y exit $status); \
                 while qstat -j $id >/dev/null 2>&1; do :; done; qacct -j $id | awk '/^exit_status/ { print $2 }'; done";
-    assert_eq!(shell(&cluster, line).ok(), (0..30).map(|status| format!("{status}\n")).collect::<String>());
-    assert_eq!(shell(&cluster, "qacct -j exit | grep -c ^jobnumber").ok(), "30\n");
-    assert!(shell(&cluster, "qacct -q -d 1").ok().lines().nth(2).unwrap().starts_with("all.q "));
-    shell(&cluster, "qacct -j 1 -b 209901010000").run().exits(1).says("job id 1 not found");
+    assert_eq!(cluster.shell(line).ok(), (0..30).map(|status| format!("{status}\n")).collect::<String>());
+    assert_eq!(cluster.shell("qacct -j exit | grep -c ^jobnumber").ok(), "30\n");
+    assert!(cluster.shell("qacct -q -d 1").ok().lines().nth(2).unwrap().starts_with("all.q "));
+    cluster.shell("qacct -j 1 -b 209901010000").run().exits(1).says("job id 1 not found");
 }
 
 #[test]
 fn a_job_that_cannot_start_has_failed() {
     let cluster = Cluster::start(1, 1);
-    shell(&cluster, "qsub -sync y -wd /nowhere -o /dev/null -j y -b y true").run().exits(1);
-    assert_eq!(field(&shell(&cluster, "qacct -j 1").ok(), "failed"), "28  : changing into working directory");
-    assert_eq!(shell(&cluster, "qstat").ok(), "");
+    cluster.shell("qsub -sync y -wd /nowhere -o /dev/null -j y -b y true").run().exits(1);
+    assert_eq!(field(&cluster.shell("qacct -j 1").ok(), "failed"), "28  : changing into working directory");
+    assert_eq!(cluster.shell("qstat").ok(), "");
 }
 
 #[test]
@@ -28,15 +28,15 @@ fn native_jobs_are_listed_and_their_names_stay_text() {
     let cluster = Cluster::start(2, 2);
     let id = cluster.fairing("submit -N 2 -n 4 --name").arg("a <b> & c").sh("await go").id();
     cluster.await_state(id, "running");
-    assert_eq!(shell(&cluster, "qstat | awk 'NR > 2 { print $1, $3, $5, $9 }'").ok(), "1 a_<b>_&_c r 4\n");
+    assert_eq!(cluster.shell("qstat | awk 'NR > 2 { print $1, $3, $5, $9 }'").ok(), "1 a_<b>_&_c r 4\n");
     assert_eq!(
-        shell(&cluster, "qstat -f | awk '/^all.q/ { print $1, $3 }'").ok(),
+        cluster.shell("qstat -f | awk '/^all.q/ { print $1, $3 }'").ok(),
         "all.q@n1 0/2/2\nall.q@n2 0/2/2\n"
     );
     let read = |command: &str, path: &str| {
         let script =
             "import sys, xml.etree.ElementTree as E; print(E.parse(sys.stdin).findtext(sys.argv[1]))";
-        shell(&cluster, format!("{command} -xml | python3 -c '{script}' \"{path}\"")).ok()
+        cluster.shell(format!("{command} -xml | python3 -c '{script}' \"{path}\"")).ok()
     };
     assert_eq!(read("qstat", "queue_info/job_list[@state='running']/JB_name"), "a <b> & c\n");
     assert_eq!(read("qstat -j 1", ".//JB_job_name"), "a <b> & c\n");
@@ -50,7 +50,7 @@ fn an_agent_that_does_not_answer_is_a_failure_and_no_empty_list() {
     for line in
         ["qstat", "qstat -xml", "qstat -j 1", "qacct -j 1", "qhost", "qdel 1", "qsub -b y true", "qconf -sql"]
     {
-        let command = shell(&cluster, line).run().exits(1).says("no agent answers");
+        let command = cluster.shell(line).run().exits(1).says("no agent answers");
         assert_eq!(command.stdout, "", "{line}");
     }
 }

@@ -1,6 +1,7 @@
 //! Grid Engine's commands. The group `gridengine_peers` compares their output with the originals'.
 
 mod environment;
+mod interactive;
 mod listings;
 mod nextflow;
 mod requests;
@@ -8,12 +9,11 @@ mod scripts;
 mod steering;
 
 use fairing_tests::harness::Cluster;
-use fairing_tests::scenarios::gridengine::shell;
 
 /// Runs `qsub` with this line, and returns what the job wrote to either stream.
 #[track_caller]
 fn output_of(cluster: &Cluster, line: &str) -> String {
-    let job = shell(cluster, format!("rm -f out; qsub -sync y -j y -o \"$PWD/out\" {line}")).run();
+    let job = cluster.shell(format!("rm -f out; qsub -sync y -j y -o \"$PWD/out\" {line}")).run();
     assert_eq!(job.status, 0, "{job}{:?}", std::fs::read_to_string(cluster.path("out")));
     cluster.read("out")
 }

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use fairing_tests::harness::{Cluster, wait_until};
 
-use crate::shell;
-
 /// The id is the last line of both streams together, up to any dot.
 fn submit(cluster: &Cluster, name: &str, directives: &str, command: &str) -> String {
     let folder = cluster.path(name).display().to_string();
@@ -17,14 +15,14 @@ fn submit(cluster: &Cluster, name: &str, directives: &str, command: &str) -> Str
              #$ -q all.q\n{directives}\nset -u\ntrap 'echo $? >>{folder}/.exitcode' EXIT\n{command}\n"
         ),
     );
-    let answer = shell(cluster, format!("cd {name}; qsub -terse .command.run 2>&1")).ok();
+    let answer = cluster.shell(format!("cd {name}; qsub -terse .command.run 2>&1")).ok();
     answer.lines().last().unwrap().split('.').next().unwrap().into()
 }
 
 /// It skips two lines, and reads the first and the fifth word of the others.
 fn poll(cluster: &Cluster) -> BTreeMap<String, String> {
     let word = |line: &str, at| line.split_whitespace().nth(at).unwrap().to_owned();
-    shell(cluster, "qstat -q all.q").ok().lines().skip(2).map(|line| (word(line, 0), word(line, 4))).collect()
+    cluster.shell("qstat -q all.q").ok().lines().skip(2).map(|line| (word(line, 0), word(line, 4))).collect()
 }
 
 #[test]
@@ -41,10 +39,10 @@ fn a_pipeline_runs_fails_and_is_killed() {
     cluster.touch("go");
     cluster.await_file("watching");
     wait_until("the others to be gone", || poll(&cluster).into_keys().eq([endless.clone()]));
-    shell(&cluster, format!("qdel {endless}")).ok();
+    cluster.shell(format!("qdel {endless}")).ok();
     wait_until("the queue to be empty", || poll(&cluster).is_empty());
     let file = |name: &str| cluster.read(name);
     assert_eq!(["align/.command.log", "align/.exitcode", "sort/.exitcode"].map(file), ["2\n", "0\n", "3\n"]);
-    assert_eq!(shell(&cluster, "sort chunks/.command.log").ok(), "1\n2\n3\n");
+    assert_eq!(cluster.shell("sort chunks/.command.log").ok(), "1\n2\n3\n");
     cluster.await_idle();
 }

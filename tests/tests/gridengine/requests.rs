@@ -2,11 +2,11 @@
 
 use fairing_tests::harness::Cluster;
 
-use crate::{field, output_of, shell};
+use crate::{field, output_of};
 
 fn resources_of(cluster: &Cluster, options: &str) -> String {
     field(
-        &shell(cluster, format!("qstat -j $(qsub -terse -h {options} -b y true)")).ok(),
+        &cluster.shell(format!("qstat -j $(qsub -terse -h {options} -b y true)")).ok(),
         "hard resource_list:",
     )
 }
@@ -16,11 +16,11 @@ fn a_bare_time_is_seconds_and_a_timeout_says_so() {
     let cluster = Cluster::start(1, 1);
     assert_eq!(resources_of(&cluster, "-l h_rt=90"), "h_rt=90");
     assert_eq!(resources_of(&cluster, "-l h_rt=26:00:30"), "h_rt=93630");
-    shell(&cluster, "qsub -l h_rt=1:30 -b y true").run().exits(1).says("\"h_rt\" is not a time value");
-    let job = shell(&cluster, "qsub -sync y -l h_rt=1 -e errors -b y sleep 600").run();
+    cluster.shell("qsub -l h_rt=1:30 -b y true").run().exits(1).says("\"h_rt\" is not a time value");
+    let job = cluster.shell("qsub -sync y -l h_rt=1 -e errors -b y sleep 600").run();
     job.exits(1).says("Job 3 exited because of signal");
     assert!(cluster.read("errors").contains("time limit of 1 s"), "{}", cluster.read("errors"));
-    assert!(field(&shell(&cluster, "qacct -j 3").ok(), "failed").starts_with("37 "));
+    assert!(field(&cluster.shell("qacct -j 3").ok(), "failed").starts_with("37 "));
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn a_soft_limit_and_a_notice_come_as_signals() {
     let cluster = Cluster::start(1, 1);
     cluster.write("job.sh", "trap 'echo USR1; exit' USR1; trap 'echo USR2; exit' USR2; sleep 600 & wait");
     for (options, signal) in [("-l s_rt=3,h_rt=600", "USR1\n"), ("-notify -l h_rt=4", "USR2\n")] {
-        shell(&cluster, format!("rm -f out; qsub -sync y -o out {options} job.sh")).run();
+        cluster.shell(format!("rm -f out; qsub -sync y -o out {options} job.sh")).run();
         assert_eq!(cluster.read("out"), signal);
     }
 }
@@ -37,7 +37,7 @@ fn a_soft_limit_and_a_notice_come_as_signals() {
 fn memory_is_for_each_slot_or_for_the_job_by_its_name() {
     let cluster = Cluster::start_with(1, 4, |host| host.config("memory = '16G'"));
     assert_eq!(output_of(&cluster, "-pe smp 4 -l h_rss=8G,mem_free=8G -b y echo ran"), "ran\n");
-    shell(&cluster, "qsub -pe smp 4 -l h_vmem=8G -b y true").run().exits(1).says("4 × 8");
+    cluster.shell("qsub -pe smp 4 -l h_vmem=8G -b y true").run().exits(1).says("4 × 8");
     for (size, same) in
         [("1536MB", "1536M"), ("2g", "2G"), ("2.0gb", "2G"), ("1048576K", "1G"), ("1073741824", "1G")]
     {
@@ -69,24 +69,24 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
         ("-q short,all.q", "one queue"),
         ("-now y", "-now y"),
     ] {
-        shell(&cluster, format!("qsub {options} -b y true")).run().exits(1).says(cause);
+        cluster.shell(format!("qsub {options} -b y true")).run().exits(1).says(cause);
     }
-    assert_eq!(shell(&cluster, "qconf -sql -shgrp_resolved @ssd").ok(), "all.q\nshort\nn3\n");
-    assert_eq!(field(&shell(&cluster, "qconf -sq short").ok(), "hostlist"), "n2");
-    assert_eq!(field(&shell(&cluster, "qconf -se n3").ok(), "complex_values"), "slots=1,ssd=TRUE");
-    assert!(field(&shell(&cluster, "qconf -sc").ok(), "licence").contains("INT"));
-    shell(&cluster, "qconf -sq long").run().exits(1).says("No cluster queue");
+    assert_eq!(cluster.shell("qconf -sql -shgrp_resolved @ssd").ok(), "all.q\nshort\nn3\n");
+    assert_eq!(field(&cluster.shell("qconf -sq short").ok(), "hostlist"), "n2");
+    assert_eq!(field(&cluster.shell("qconf -se n3").ok(), "complex_values"), "slots=1,ssd=TRUE");
+    assert!(field(&cluster.shell("qconf -sc").ok(), "licence").contains("INT"));
+    cluster.shell("qconf -sq long").run().exits(1).says("No cluster queue");
 }
 
 #[test]
 fn a_job_waits_for_ids_and_names_that_have_existed() {
     let cluster = Cluster::start(1, 4);
-    shell(&cluster, "qsub -V -N first -b y 'await go; false'; qsub -V -N firstborn -b y await go").ok();
-    shell(&cluster, "qsub -hold_jid 'first*' -b y true; qsub -hold_jid 1,2 -b y true").ok();
-    assert_eq!(shell(&cluster, "qstat -s hj | awk 'NR > 2 { print $1, $5 }'").ok(), "3 hqw\n4 hqw\n");
+    cluster.shell("qsub -V -N first -b y 'await go; false'; qsub -V -N firstborn -b y await go").ok();
+    cluster.shell("qsub -hold_jid 'first*' -b y true; qsub -hold_jid 1,2 -b y true").ok();
+    assert_eq!(cluster.shell("qstat -s hj | awk 'NR > 2 { print $1, $5 }'").ok(), "3 hqw\n4 hqw\n");
     cluster.touch("go");
     cluster.fairing("wait 3 4").ok();
     assert_eq!(output_of(&cluster, "-hold_jid first,1 -b y echo ran"), "ran\n");
-    shell(&cluster, "qsub -hold_jid 99 -b y true").run().exits(1).says("no job 99");
-    shell(&cluster, "qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");
+    cluster.shell("qsub -hold_jid 99 -b y true").run().exits(1).says("no job 99");
+    cluster.shell("qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");
 }

@@ -2,7 +2,7 @@
 
 use fairing_tests::harness::Cluster;
 
-use crate::{field, output_of, shell};
+use crate::{field, output_of};
 
 const CLEAN: &str = "#!/bin/sh\n#$ -N tidy\n#$ -cwd\n#$ -o report\n#$ -l h_rt=90,h_vmem=64M\n#$ -pe smp 2\n\
                      #$ -v A=1,B=2\necho $JOB_NAME $NSLOTS $A$B\n";
@@ -14,7 +14,7 @@ fn every_way_of_writing_a_script_gives_the_same_job() {
         cluster.write("job.sh", script);
         let line = "rm -f report; id=$(qsub -terse -h job.sh) && qstat -j $id | grep -Ev '^(job_number|subm)' \
                     && qrls $id >/dev/null && fairing wait $id && cat report";
-        shell(&cluster, line).ok()
+        cluster.shell(line).ok()
     };
     let expected = job(CLEAN);
     assert_eq!(field(&expected, "hard resource_list:"), "h_rt=90,h_vmem=64M");
@@ -69,7 +69,7 @@ fn a_mistake_in_a_directive_names_its_line() {
         ("-j maybe", "-j takes y or n"),
     ] {
         cluster.write("job.sh", format!("#!/bin/sh\ntrue\n#$ {directive}\n"));
-        shell(&cluster, "qsub job.sh").run().exits(1).says("job.sh, line 3: ").says(cause);
+        cluster.shell("qsub job.sh").run().exits(1).says("job.sh, line 3: ").says(cause);
     }
     assert!(cluster.jobs().is_empty());
     cluster.write("job.sh", "#$ -N 'a b' # note\necho \"$JOB_NAME\"");
@@ -101,7 +101,7 @@ fn jobs_start_at_home_and_their_files_are_named_after_them() {
     let cluster = Cluster::start(1, 2);
     cluster.write("job.sh", "pwd; echo oops >&2");
     let submit =
-        |options| shell(&cluster, format!("mkdir -p sub; cd sub; qsub -sync y {options} ../job.sh")).ok();
+        |options| cluster.shell(format!("mkdir -p sub; cd sub; qsub -sync y {options} ../job.sh")).ok();
     let folder = |name| format!("{}{name}\n", cluster.path("").components().as_path().display());
     submit("");
     assert_eq!([cluster.read("job.sh.o1"), cluster.read("job.sh.e1")], [folder(""), "oops\n".into()]);

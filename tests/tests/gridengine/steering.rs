@@ -2,12 +2,12 @@
 
 use fairing_tests::harness::{Cluster, Signal};
 
-use crate::{field, shell};
+use crate::field;
 
 #[test]
 fn an_interrupted_qsub_takes_the_job_that_it_waits_for() {
     let cluster = Cluster::start(1, 1);
-    let mut qsub = shell(&cluster, "exec qsub -sync y -b y sleep 600").spawn();
+    let mut qsub = cluster.shell("exec qsub -sync y -b y sleep 600").spawn();
     qsub.await_lines("Your job 1", 1);
     qsub.signal(Signal::SIGTERM);
     qsub.finish().exits(1);
@@ -18,34 +18,34 @@ fn an_interrupted_qsub_takes_the_job_that_it_waits_for() {
 #[test]
 fn a_held_job_can_be_altered_and_released() {
     let cluster = Cluster::start(1, 4);
-    shell(&cluster, "qsub -h -pe smp 2 -o out -b y echo '$JOB_NAME $NSLOTS'").ok();
-    shell(&cluster, "qalter -pe smp 9 1").run().exits(1);
-    shell(&cluster, "qalter -pe mpi 2 1").run().exits(1).says("not its parallel environment");
-    shell(&cluster, "qalter -o other 1").run().exits(2).says("does not support the option -o");
-    shell(&cluster, "qalter -N grown -pe smp 3 -h U 1 && fairing wait 1").ok();
+    cluster.shell("qsub -h -pe smp 2 -o out -b y echo '$JOB_NAME $NSLOTS'").ok();
+    cluster.shell("qalter -pe smp 9 1").run().exits(1);
+    cluster.shell("qalter -pe mpi 2 1").run().exits(1).says("not its parallel environment");
+    cluster.shell("qalter -o other 1").run().exits(2).says("does not support the option -o");
+    cluster.shell("qalter -N grown -pe smp 3 -h U 1 && fairing wait 1").ok();
     assert_eq!(cluster.read("out"), "grown 3\n");
 }
 
 #[test]
 fn a_rescheduled_job_knows_it() {
     let cluster = Cluster::start(1, 1);
-    shell(&cluster, "qsub -V -r y -o out -b y 'echo $RESTARTED; touch up$RESTARTED; await up1'").ok();
+    cluster.shell("qsub -V -r y -o out -b y 'echo $RESTARTED; touch up$RESTARTED; await up1'").ok();
     cluster.await_file("up0");
-    assert!(shell(&cluster, "qmod -rj 1 && fairing wait 1").ok().ends_with(" - rescheduled job 1\n"));
+    assert!(cluster.shell("qmod -rj 1 && fairing wait 1").ok().ends_with(" - rescheduled job 1\n"));
     assert_eq!(cluster.read("out"), "0\n1\n");
 }
 
 #[test]
 fn qdel_takes_patterns_and_a_deleted_job_is_accounted_for() {
     let cluster = Cluster::start(1, 1);
-    shell(&cluster, "for name in a1 a2 b1; do qsub -h -N $name -t 1-3 -b y true; done").ok();
-    shell(&cluster, "qdel 'a*' 3.2").ok();
-    assert_eq!(shell(&cluster, "qstat | awk 'NR > 2 { print $3, $NF }'").ok(), "b1 1,3\n");
+    cluster.shell("for name in a1 a2 b1; do qsub -h -N $name -t 1-3 -b y true; done").ok();
+    cluster.shell("qdel 'a*' 3.2").ok();
+    assert_eq!(cluster.shell("qstat | awk 'NR > 2 { print $3, $NF }'").ok(), "b1 1,3\n");
     assert_eq!(
-        shell(&cluster, "qdel 3.2").run().exits(1).stdout,
+        cluster.shell("qdel 3.2").run().exits(1).stdout,
         "denied: job-array task \"3.2\" does not exist\n"
     );
-    shell(&cluster, "qdel -u $(id -un)").ok();
-    assert_eq!(shell(&cluster, "qstat").ok(), "");
-    assert_eq!(field(&shell(&cluster, "qacct -j 2 -t 3").ok(), "exit_status"), "1");
+    cluster.shell("qdel -u $(id -un)").ok();
+    assert_eq!(cluster.shell("qstat").ok(), "");
+    assert_eq!(field(&cluster.shell("qacct -j 2 -t 3").ok(), "exit_status"), "1");
 }

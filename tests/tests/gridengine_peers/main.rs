@@ -2,7 +2,6 @@
 #![cfg(feature = "peers")]
 
 use fairing_tests::harness::{Cluster, Command, Host, Namespace, Network, Sandbox, source_path};
-use fairing_tests::scenarios::gridengine::shell;
 
 /// One host of four slots. Grid Engine listens on every interface, so it gets a namespace of its own.
 struct Cell {
@@ -39,7 +38,7 @@ fn both_say_the_same_on_a_tour_of_the_commands() {
     let (cell, cluster) = (Cell::start(), Cluster::of([Host::new("localhost", 4)]));
     let (tour, line) = (source_path("peers/gridengine_tour.sh"), "exec bash \"$0\"");
     let theirs = cell.bash().arg("-c").arg(cell.script("env").ok() + line).arg(&tour).spawn();
-    cluster.write("ours", shell(&cluster, line).arg(&tour).ok());
+    cluster.write("ours", cluster.shell(line).arg(&tour).ok());
     cluster.write("theirs", theirs.finish().ok());
     assert!(cluster.read("ours").ends_with("invalid queue \"no.q\"\n[exit 1]\n"));
     cluster.command("diff").words("-u theirs ours").ok();

@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use fairing_messages::job::{JobSpec, Program, Seat};
-use fairing_messages::{Environment, HostName};
+use fairing_messages::job::{JobRecord, JobSpec, Program};
+use fairing_messages::step::{Manner, Variable};
+use fairing_messages::{Environment, HostName, TaskId};
 use fairing_node::home::Home;
 use fairing_node::{Facts, Greeting};
 
@@ -20,6 +21,8 @@ const ARCH: &str = "lx";
 const ORIGINALS: [&str; 6] = ["HOME", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"];
 
 type Variables = Vec<(String, OsString)>;
+/// Each with its ranks.
+pub type Hosts = [(HostName, u32)];
 
 pub fn home() -> PathBuf {
     std::env::home_dir().map_or("/".into(), |home| home.components().collect())
@@ -50,13 +53,22 @@ pub fn select(program: &mut Program, request: &Request) {
     std::env::current_dir().iter().for_each(|here| environment.set("SGE_O_WORKDIR", here));
 }
 
-/// Those that batch and interactive jobs both get.
-pub fn describe(spec: &JobSpec, queue: &str, root: &Path, origin: &HostName, directory: &Path) -> Variables {
+/// Those that a job's script and its steps both get.
+fn describe(record: &JobRecord, task: TaskId, hosts: usize, root: &Path, directory: &Path) -> Variables {
+    let spec = &record.spec;
+    let numbers = spec.array.as_ref().map(|array| values::bounds(&array.indexes));
+    let number = |of: fn([u32; 3]) -> u32| {
+        numbers.map_or("undefined".into(), |numbers| of(numbers).to_string().into())
+    };
     let mut variables: Variables = [
         ("ARC", ARCH.into()),
+        ("ENVIRONMENT", "BATCH".into()),
+        ("JOB_ID", task.job.to_string().into()),
         ("JOB_NAME", spec.name.as_str().into()),
+        ("NHOSTS", hosts.to_string().into()),
+        ("NQUEUES", hosts.to_string().into()),
         ("NSLOTS", notes::slots(spec).to_string().into()),
-        ("QUEUE", site::queue_name(queue).into()),
+        ("QUEUE", site::queue_name(&spec.queue).into()),
         ("REQNAME", spec.name.as_str().into()),
         ("REQUEST", spec.name.as_str().into()),
         ("SGE_ACCOUNT", notes::account(spec).into()),
@@ -64,8 +76,12 @@ pub fn describe(spec: &JobSpec, queue: &str, root: &Path, origin: &HostName, dir
         ("SGE_BINARY_PATH", root.join("bin").join(ARCH).into()),
         ("SGE_CELL", "default".into()),
         ("SGE_CWD_PATH", directory.into()),
-        ("SGE_O_HOST", origin.as_str().into()),
+        ("SGE_O_HOST", record.origin.as_str().into()),
         ("SGE_ROOT", root.into()),
+        ("SGE_TASK_FIRST", number(|[first, ..]| first)),
+        ("SGE_TASK_ID", numbers.map_or("undefined".into(), |_| task.index.to_string().into())),
+        ("SGE_TASK_LAST", number(|[_, last, _]| last)),
+        ("SGE_TASK_STEPSIZE", number(|[.., step]| step)),
     ]
     .map(|(name, value): (&str, OsString)| (name.into(), value))
     .into();
@@ -73,15 +89,22 @@ pub fn describe(spec: &JobSpec, queue: &str, root: &Path, origin: &HostName, dir
     variables
 }
 
+fn host_file<'a>(spec: &JobSpec, hosts: impl Iterator<Item = (&'a HostName, u32)>) -> Option<String> {
+    let line = |(host, ranks): (&HostName, u32)| {
+        format!(
+            "{host} {} {} UNDEFINED\n",
+            ranks * spec.resources.cpus,
+            site::instance_name(&spec.queue, host)
+        )
+    };
+    notes::parallel_environment(spec).map(|_| hosts.map(line).collect())
+}
+
 pub fn greet(facts: &Facts<'_>) -> Greeting {
     let (spec, task) = (&facts.record.spec, facts.attempt.task);
-    let mut variables = describe(spec, &spec.queue, facts.home, &facts.record.origin, facts.directory);
+    let mut variables = describe(facts.record, task, facts.seats.len(), facts.home, facts.directory);
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| variables.push((name.into(), value.into()));
-    set("ENVIRONMENT", &"BATCH");
-    set("JOB_ID", &task.job.to_string());
     set("JOB_SCRIPT", &facts.program);
-    set("NHOSTS", &facts.seats.len().to_string());
-    set("NQUEUES", &facts.seats.len().to_string());
     set("RESTARTED", &u8::from(facts.is_rerun).to_string());
     set("TMP", &facts.temporary);
     facts.seats.first().iter().for_each(|seat| set("HOSTNAME", &seat.host.as_str()));
@@ -90,29 +113,24 @@ pub fn greet(facts: &Facts<'_>) -> Greeting {
     set("SGE_STDIN_PATH", &input.unwrap_or("/dev/null".into()));
     facts.outputs.first().iter().for_each(|path| set("SGE_STDOUT_PATH", path));
     facts.outputs.last().iter().for_each(|path| set("SGE_STDERR_PATH", path));
-    let numbers = spec.array.as_ref().map(|array| {
-        let [first, last, step] = values::bounds(&array.indexes);
-        [task.index, first, last, step]
-    });
-    for (at, name) in
-        ["SGE_TASK_ID", "SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE"].iter().enumerate()
-    {
-        set(name, &numbers.map_or("undefined".into(), |numbers| numbers[at].to_string()));
-    }
     // These came with the job. Set once more, they count as the scheduler's, and reach no further job.
     for name in ORIGINALS.iter().chain(&["WORKDIR"]).map(|name| format!("SGE_O_{name}")) {
         facts.environment.get(&name).iter().for_each(|value| set(&name, &OsStr::from_bytes(value)));
     }
-    let host_file = notes::parallel_environment(spec).map(|_| {
-        set("PE_HOSTFILE", &facts.host_file);
-        let line = |Seat { host, ranks, .. }: &Seat| {
-            format!(
-                "{host} {} {} UNDEFINED\n",
-                ranks * spec.resources.cpus,
-                site::instance_name(&spec.queue, host)
-            )
-        };
-        facts.seats.iter().map(line).collect()
-    });
+    let host_file = host_file(spec, facts.seats.iter().map(|seat| (&seat.host, seat.ranks)));
+    host_file.iter().for_each(|_| set("PE_HOSTFILE", &facts.host_file));
     Greeting { variables, host_file }
+}
+
+/// For what `qrsh` starts.
+pub fn of_step(record: &JobRecord, task: TaskId, hosts: usize, directory: &Path) -> Vec<(String, Variable)> {
+    let root = Home::for_client().map(|home| home.path().to_owned()).unwrap_or_default();
+    let text = |(name, value): (String, OsString)| (name, Variable::Text(value.to_string_lossy().into()));
+    let local = [("HOSTNAME".into(), Variable::Host), ("TMP".into(), Variable::Temporary)];
+    describe(record, task, hosts, &root, directory).into_iter().map(text).chain(local).collect()
+}
+
+pub fn add_host_file(manner: &mut Manner, spec: &JobSpec, hosts: &Hosts) {
+    manner.host_file = host_file(spec, hosts.iter().map(|(host, ranks)| (host, *ranks)));
+    manner.variables.extend(manner.host_file.iter().map(|_| ("PE_HOSTFILE".into(), Variable::HostFile)));
 }

@@ -12,6 +12,7 @@ mod paths;
 mod qacct;
 mod qconf;
 mod qhost;
+mod qrsh;
 mod qstat;
 mod qsub;
 mod records;
@@ -47,8 +48,10 @@ pub const COMMANDS: &[super::Command] = &[
     ("qdel", |words| voice(steer::qdel(words))),
     ("qhold", |words| voice(steer::qhold(words))),
     ("qhost", |words| voice(qhost::main(words))),
+    ("qlogin", |words| voice(qrsh::qlogin(words))),
     ("qmod", |words| voice(steer::qmod(words))),
     ("qrls", |words| voice(steer::qrls(words))),
+    ("qrsh", |words| voice(qrsh::qrsh(words))),
     ("qstat", |words| voice(qstat::main(words))),
     ("qsub", |words| voice(qsub::main(words))),
     ("sge_share_mon", share_mon::main),

@@ -2,14 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::LazyLock;
 
 use nix::unistd::{Group, User, geteuid, gethostname};
+
+use super::environment::USUAL_SHELL;
 
 static ACCOUNT: LazyLock<Option<User>> = LazyLock::new(|| User::from_uid(geteuid()).ok().flatten());
 
 pub fn user() -> String {
     ACCOUNT.as_ref().map_or_else(|| geteuid().to_string(), |account| account.name.clone())
+}
+
+pub fn login_shell() -> OsString {
+    let own = ACCOUNT.as_ref().map(|account| account.shell.as_os_str()).filter(|shell| !shell.is_empty());
+    own.unwrap_or(USUAL_SHELL.as_ref()).into()
 }
 
 pub fn user_at_host() -> String {

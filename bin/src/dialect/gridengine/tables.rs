@@ -66,6 +66,22 @@ pub const QSUB: Table = Table {
     refused: &[ABSENT, &["-pty"]],
 };
 
+pub const QRSH: Table = Table {
+    command: "qrsh",
+    operands: "[HOST] [COMMAND [ARGUMENT...]]",
+    honoured: &[ALTERABLE, LAUNCH, &["-b y", "-inherit", "-noshell", "-nostdin", "-pty y|n", "-verbose"]],
+    no_effect: IDLE,
+    refused: &[ABSENT, &["-@", "-S", "-e", "-h", "-i", "-j", "-notify", "-o"]],
+};
+
+pub const QLOGIN: Table = Table {
+    command: "qlogin",
+    operands: "",
+    honoured: &[ALTERABLE, LAUNCH],
+    no_effect: IDLE,
+    refused: &[ABSENT],
+};
+
 pub const QALTER: Table = Table {
     command: "qalter",
     operands: "JOB...",
@@ -158,7 +174,7 @@ mod tests {
     #[test]
     fn the_migration_page_shows_every_table() {
         let page = include_str!("../../../../docs/gridengine.md");
-        for table in [QSUB, QALTER, QDEL, QHOLD, QRLS, QMOD, QSTAT, QACCT, QHOST] {
+        for table in [QSUB, QRSH, QLOGIN, QALTER, QDEL, QHOLD, QRLS, QMOD, QSTAT, QACCT, QHOST] {
             assert_documented(page, table.command, table.treatments());
         }
         assert_documented(page, "qconf", qconf::verbs().map(|(verb, ..)| (verb.into(), Treatment::Honoured)));

@@ -158,7 +158,7 @@ fn manner(given: &Given) -> Result<Manner> {
         lacks_pmi: mpi == Some("none") || starts_mpi_daemons(given),
         is_unbound: is_unbound == Some(true) || starts_mpi_daemons(given),
         outlives_failures: given.text("kill-on-bad-exit").is_none_or(|value| value == "0"),
-        variables: Vec::new(),
+        ..Manner::default()
     })
 }
 
