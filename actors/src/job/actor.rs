@@ -58,6 +58,9 @@ impl Jobs {
             alarm: Alarm::default(),
             _vital: Vital("jobs"),
         };
+        if !recovered.changes.is_empty() {
+            drop(jobs.store.commit(recovered.changes));
+        }
         jobs.perform(recovered.effects);
         jobs
     }

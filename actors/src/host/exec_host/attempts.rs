@@ -54,11 +54,14 @@ impl ExecHost {
                 Assignment::Stored(attempt) => {
                     self.expected.remove(&attempt);
                     self.directions.orders.push(Order::Stored(attempt));
+                    self.directions.wants_census |=
+                        self.keeper.is_some() && self.record.abandoned.contains(&attempt);
                     done_with.insert(attempt.task.job);
                 }
                 Assignment::Released => self.is_released = true,
             }
         }
+        self.give_up_where_due(false);
         to_enforce.into_iter().for_each(|attempt| self.enforce(attempt, false));
         for job in done_with {
             let mut later = self.expected.range(AttemptId { task: TaskId { job, index: 0 }, number: 0 }..);
@@ -66,7 +69,6 @@ impl ExecHost {
                 self.forget(job);
             }
         }
-        self.give_up_where_due(false);
     }
 
     fn expect(&mut self, definition: Arc<Definition>, launch: Launch) {
@@ -77,15 +79,13 @@ impl ExecHost {
             attempt,
             Expected { definition, launch, stop, is_final, is_suspended, signals, has_ended },
         );
-        // The manager before this one gave up on it, and died before the queue had stored that.
-        if self.record.abandoned.contains(&attempt) {
-            self.end(attempt, self.lost(Loss::Silence), None);
-        }
     }
 
     pub(super) fn on_jobs(&mut self, JobsReport { complete, seated, preparing, usage, ended }: JobsReport) {
+        // One that was given up on is left alone until the queue has stored that. Else the next manager
+        // could still expect it, and would launch it again or take the kill for its own end.
         for &attempt in seated.iter().chain(&preparing) {
-            if !self.is_wanted(attempt) {
+            if !self.expected.contains_key(&attempt) {
                 self.directions.orders.push(Order::Stop(attempt, None));
             }
         }
@@ -98,7 +98,7 @@ impl ExecHost {
         }
         let mut listed = HashSet::new();
         for (attempt, outcome, usage) in ended {
-            if self.record.abandoned.contains(&attempt) {
+            if self.record.abandoned.contains(&attempt) && !self.expected.contains_key(&attempt) {
                 // Its result is ignored. The census then proves that it is gone.
                 self.directions.orders.push(Order::Stored(attempt));
                 self.directions.wants_census = true;
@@ -109,8 +109,8 @@ impl ExecHost {
         }
         let Some(keeper) = complete else { return };
         listed.extend(seated.into_iter().chain(preparing));
-        self.record_has_changed |=
-            self.record.abandoned.extract_if(.., |attempt| !listed.contains(attempt)).count() > 0;
+        let is_gone = |attempt: &AttemptId| !listed.contains(attempt) && !self.expected.contains_key(attempt);
+        self.record_has_changed |= self.record.abandoned.extract_if(.., is_gone).count() > 0;
         self.keeper = Some(keeper);
         self.defined.clear();
         for attempt in self.expected.keys().copied().collect::<Vec<_>>() {
@@ -151,21 +151,26 @@ impl ExecHost {
 
     /// Ends the attempts of an absent host that need no longer be waited for, and remembers them.
     pub(super) fn give_up_where_due(&mut self, is_past_lost_timeout: bool) {
-        if self.silent_since.is_none() && !self.record.is_removed {
+        let is_away = self.silent_since.is_some() || self.record.is_removed;
+        if !is_away && self.record.abandoned.is_empty() {
             return;
         }
-        let loss = |expected: &Expected| match expected.definition.record.spec.rerun {
-            _ if expected.has_ended => None,
-            _ if expected.is_final => Some(None),
-            // Another attempt would follow, so this one must be dead for sure.
-            true => self.lease_ends.is_none().then_some(Some(Loss::Lease)),
-            false if self.record.is_removed => Some(Some(Loss::Removal)),
-            false => is_past_lost_timeout.then_some(Some(Loss::Silence)),
+        let loss = |attempt, expected: &Expected| {
+            // The manager before this one gave up on it, and died before the queue had stored that.
+            let was_due = self.record.abandoned.contains(&attempt);
+            match expected.definition.record.spec.rerun {
+                _ if expected.has_ended || !is_away && !was_due => None,
+                _ if expected.is_final => Some(None),
+                // Another attempt would follow, so this one must be dead for sure.
+                true => (was_due || self.lease_ends.is_none()).then_some(Some(Loss::Lease)),
+                false if self.record.is_removed => Some(Some(Loss::Removal)),
+                false => (was_due || is_past_lost_timeout).then_some(Some(Loss::Silence)),
+            }
         };
         let due: Vec<_> = self
             .expected
             .iter()
-            .filter_map(|(&attempt, expected)| Some((attempt, loss(expected)?)))
+            .filter_map(|(&attempt, expected)| Some((attempt, loss(attempt, expected)?)))
             .collect();
         for (attempt, loss) in due {
             self.record_has_changed |= self.record.abandoned.insert(attempt);

@@ -87,6 +87,8 @@ pub struct ExecHost {
     /// Known from a complete report since the link was made and the host was last silent.
     keeper: Option<KeeperId>,
     condition: Option<Condition>,
+    /// The version in a report is the keeper's. An agent that has just called may be new, and lack them.
+    owes_settings: bool,
     /// Known from a full report.
     load: Option<Arc<Load>>,
     expected: BTreeMap<AttemptId, Expected>,
@@ -119,6 +121,7 @@ impl ExecHost {
             newest: (0, 0),
             keeper: None,
             condition: None,
+            owes_settings: false,
             load: None,
             expected: BTreeMap::new(),
             used_slots: 0,
@@ -229,6 +232,11 @@ impl ExecHost {
             is_silent: self.silent_since.is_some() || self.record.is_removed,
             barred: self.record.abandoned.iter().map(|attempt| attempt.task.job).collect(),
         }
+    }
+
+    /// It remembers no job.
+    pub fn is_empty(&self) -> bool {
+        self.expected.is_empty() && self.defined.is_empty() && self.record.abandoned.is_empty()
     }
 
     pub fn view(&self) -> HostView {

@@ -199,6 +199,16 @@ fn a_restarted_agent_is_heard_at_once_and_unknown_parts_are_skipped() {
 }
 
 #[test]
+fn a_restarted_agent_gets_the_settings_that_its_keeper_has_already() {
+    let mut rig = Rig::up(Timeouts::default());
+    rig.call_in();
+    rig.report(&[condition(7)]);
+    assert!(rig.sent[0].settings.is_some());
+    rig.report(&[condition(7)]);
+    assert!(rig.sent.is_empty());
+}
+
+#[test]
 fn changed_load_needs_a_full_report_since_the_last_silence() {
     let mut rig = Rig::up(Timeouts::default());
     rig.report(&[Part::ChangedLoad(load(&[("b", 2.0), ("c", f64::NAN)])), Part::ChangedLoad(Load::new())]);
@@ -274,6 +284,22 @@ fn only_a_complete_report_clears_an_abandoned_attempt_even_across_a_restart() {
     assert!(rig.events.is_empty() && rig.sent[0].wants_census && rig.stored.abandoned.len() == 1);
     rig.report(&[census(&[])]);
     assert!(rig.stored.abandoned.is_empty() && rig.host.status().barred.is_empty());
+}
+
+#[test]
+fn a_keeper_holds_an_abandoned_attempt_until_its_loss_is_stored() {
+    let mut rig = Rig::up(Timeouts { lost: Some(SECOND * 100), ..Timeouts::default() });
+    let attempt = rig.launch(1, false);
+    [60, 40].into_iter().for_each(|seconds| rig.pass(seconds));
+    assert_eq!(rig.losses(), [(1, Loss::Silence)]);
+    for part in [census(&[]), census(&[attempt]), success(attempt)] {
+        rig.report(&[part]);
+        assert!(rig.sent.is_empty() && rig.stored.abandoned.len() == 1, "{:?}", rig.sent);
+    }
+    rig.assign(Assignment::Stored(attempt));
+    assert!(matches!(rig.sent[0].orders[..], [Order::Stored(_)]) && rig.sent[0].wants_census);
+    rig.report(&[census(&[])]);
+    assert!(rig.host.is_empty());
 }
 
 #[test]

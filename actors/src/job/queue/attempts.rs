@@ -1,5 +1,7 @@
 //! One attempt of a task, from its placement until every host has vacated it.
 
+use std::collections::BTreeSet;
+
 use fairing_messages::job::{Cause, Exit, JobSignal, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
 use fairing_messages::keeper::Launch;
 use fairing_messages::request::{Refusal, Target};
@@ -29,7 +31,7 @@ impl Queue {
                 self.line.hosts_have_changed |= status.keeper.is_some();
                 self.cluster.set_host(host, status);
             }
-            HostEvent::Removed => self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released)),
+            HostEvent::Removed => self.release(host),
             HostEvent::Seated(attempt) => {
                 let Some(running) = self.running(attempt) else { return };
                 running.unseated.remove(host);
@@ -44,6 +46,15 @@ impl Queue {
                 self.vacate(host, attempt, outcome, now);
             }
         }
+    }
+
+    /// A launch that waits behind its gate must get to the host's actor while that is still there to end it.
+    fn release(&mut self, host: &HostName) {
+        let running = self.jobs.values().flat_map(|job| job.running.values());
+        let gated = running.filter(|running| running.is_gated && running.record.seats[0].host == *host);
+        let tasks: BTreeSet<TaskId> = gated.map(|running| running.record.attempt.task).collect();
+        tasks.into_iter().for_each(|task| self.open_gate(task));
+        self.batch.effects.push(Effect::Assign(host.clone(), Assignment::Released));
     }
 
     pub(super) fn running(&mut self, attempt: AttemptId) -> Option<&mut Running> {
@@ -127,7 +138,7 @@ impl Queue {
         let before = running.record.outcome.clone();
         let known = running.record.outcome.get_or_insert_with(|| outcome.clone());
         known.exit = known.exit.or(outcome.exit);
-        if outcome.cause.as_ref().is_some_and(|cause| explains_better(cause, known)) {
+        if outcome.cause.as_ref().is_some_and(|cause| explains_better(cause, known, may_rerun)) {
             known.cause = outcome.cause;
         }
         if running.record.outcome == before || running.occupied.is_empty() {
@@ -250,11 +261,15 @@ impl Running {
         Some(Assignment::Stop {
             attempt: self.record.attempt,
             cause: outcome.cause.clone().filter(is_limit),
-            // A failure may yet turn out to be a loss.
-            is_final: outcome.cause != Some(Cause::Requeued)
-                && (!may_rerun || !matches!(outcome.state(), State::Lost | State::Failed)),
+            is_final: is_final(outcome, may_rerun),
         })
     }
+}
+
+/// No later run can follow. A failure may yet turn out to be a loss.
+fn is_final(outcome: &Outcome, may_rerun: bool) -> bool {
+    outcome.cause != Some(Cause::Requeued)
+        && (!may_rerun || !matches!(outcome.state(), State::Lost | State::Failed))
 }
 
 fn is_false_start(outcome: &Outcome) -> bool {
@@ -262,11 +277,11 @@ fn is_false_start(outcome: &Outcome) -> bool {
 }
 
 /// The first outcome stands, unless it is only a symptom of the later cause.
-fn explains_better(cause: &Cause, known: &Outcome) -> bool {
+fn explains_better(cause: &Cause, known: &Outcome, may_rerun: bool) -> bool {
     match (&known.cause, cause) {
         // A task that is on its way to another attempt must not get there.
         (_, Cause::Cancelled { .. } | Cause::Abandoned)
-            if known.state() == State::Lost || is_false_start(known) =>
+            if known.state() == State::Lost || is_false_start(known) || !is_final(known, may_rerun) =>
         {
             true
         }
