@@ -1,8 +1,10 @@
-//! A deterministic simulator for collectives.
+//! A deterministic simulator for collectives. [`batch`] has the one for batch jobs.
 //!
 //! It runs the product's own lobbies, supervisors and contexts in virtual time, wired as the actors wire
 //! them. Each mailbox and link keeps its order, and a seed decides everything else. A [`Scenario`] says
 //! what the ranks do and what goes wrong, and [`run`] returns a [`Report`] or the first [`Violation`].
+
+pub mod batch;
 
 mod agenda;
 mod agent;

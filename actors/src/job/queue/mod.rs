@@ -8,8 +8,6 @@ mod lifecycle;
 mod line;
 mod requests;
 mod steps;
-#[cfg(test)]
-mod tests;
 mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
