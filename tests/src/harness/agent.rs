@@ -20,13 +20,14 @@ pub struct Host {
     environment: Vec<(String, OsString)>,
     user: Option<User>,
     namespace: Option<Namespace>,
+    keeps_mounts: bool,
     mounts: Option<String>,
 }
 
 impl Host {
     pub fn new(name: impl Into<String>, slots: u32) -> Self {
-        let (config, environment) = Default::default();
-        Self { name: name.into(), slots, config, environment, user: None, namespace: None, mounts: None }
+        let (config, environment, user, namespace, keeps_mounts, mounts) = Default::default();
+        Self { name: name.into(), slots, config, environment, user, namespace, keeps_mounts, mounts }
     }
 
     /// Adds a line to its configuration file.
@@ -57,6 +58,11 @@ impl Host {
     /// `ip netns exec` also hides the cgroup file system, so such a host tracks jobs as their subreaper.
     pub fn namespace(self, namespace: &Namespace) -> Self {
         Self { namespace: Some(namespace.clone()), ..self }
+    }
+
+    /// Like [`Self::namespace`], but it keeps its cgroups, and the machine's `/etc/hosts`.
+    pub fn network_of(self, namespace: &Namespace) -> Self {
+        Self { keeps_mounts: true, ..self.namespace(namespace) }
     }
 }
 
@@ -120,6 +126,9 @@ impl Agent {
         assert!(self.process.is_none(), "{} is running already", self.name());
         let Host { name, slots, namespace, environment, mounts, .. } = &self.host;
         let (command, address) = match (namespace, mounts) {
+            (Some(namespace), _) if self.host.keeps_mounts => {
+                (namespace.command_with_mounts(sandbox).arg("fairing"), namespace.address())
+            }
             (Some(namespace), _) => (namespace.command(sandbox).arg("fairing"), namespace.address()),
             (None, Some(script)) => {
                 let unshare = sandbox.command("unshare").words("-m sh -ec");
@@ -186,7 +195,18 @@ impl Agent {
         let folder = self.folder.to_str().unwrap();
         let is_ours = |process: &Process| process.is_keeper() && process.arguments[1] == folder;
         let hosts = self.folder.parent().unwrap();
-        wait_for("a keeper", || Process::all_under(hosts).into_iter().find(is_ours))
+        // A child that has yet to start its program looks like its keeper.
+        wait_for("a keeper", || {
+            let found: Vec<_> = Process::all_under(hosts).into_iter().filter(is_ours).collect();
+            found.iter().find(|process| found.iter().all(|other| other.pid != process.parent)).cloned()
+        })
+    }
+
+    /// Those that the agent and its keeper have open.
+    #[track_caller]
+    pub fn descriptors(&self) -> usize {
+        let pids = self.process.iter().map(Running::pid).chain([self.keeper().pid]);
+        pids.map(|pid| entries(Path::new(&format!("/proc/{pid}/fd"))).count()).sum()
     }
 
     #[track_caller]

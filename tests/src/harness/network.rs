@@ -97,6 +97,11 @@ impl Namespace {
         sandbox.command("ip").words("netns exec").arg(self.name())
     }
 
+    /// Like [`Self::command`], with the machine's own mounts.
+    pub(super) fn command_with_mounts(&self, sandbox: &Sandbox) -> Command {
+        sandbox.command("nsenter").arg(format!("--net=/run/netns/{}", self.name()))
+    }
+
     /// Calls the function on a thread whose sockets are in here.
     pub fn enter<T: Send>(&self, action: impl FnOnce() -> T + Send) -> T {
         let inside = || {

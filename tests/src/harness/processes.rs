@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 #[derive(Clone, Debug)]
 pub struct Process {
     pub pid: Pid,
+    pub parent: Pid,
     pub arguments: Vec<String>,
     /// The `FAIRING_JOB_ID` that it started with.
     pub job: Option<u64>,
@@ -26,7 +27,9 @@ impl Process {
             let job =
                 strings(&environment).find_map(|entry| entry.strip_prefix("FAIRING_JOB_ID=")?.parse().ok());
             let arguments = strings(&fs::read(entry.path().join("cmdline")).ok()?).collect();
-            Some(Self { pid, arguments, job })
+            let status = fs::read_to_string(entry.path().join("status")).ok()?;
+            let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?;
+            Some(Self { pid, parent: Pid::from_raw(parent), arguments, job })
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(examine).collect()
     }
