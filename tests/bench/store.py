@@ -15,11 +15,6 @@ ROUNDS = 3
 FILL_QUEUE = ROOT / "target/release/examples/fill_queue"
 
 
-def build():
-    command = ["cargo", "build", "--release", "--quiet", "--package", "fairing-tests", "--example", "fill_queue"]
-    subprocess.run(command, cwd=ROOT, check=True)
-
-
 @contextlib.contextmanager
 def manager(env, slots=1, prefix=()):
     """Yields the agent, and the milliseconds from its start until it had accepted a job."""

@@ -35,6 +35,11 @@ def milliseconds(command, env=None):
     return (time.perf_counter() - start) * 1000
 
 
+def build_example(name: str) -> None:
+    command = ["cargo", "build", "--release", "--quiet", "--package", "fairing-tests", "--example", name]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
 @functools.cache
 def program(name, compiler="cc", package=None):
     """Builds one of tests/programs."""

@@ -14,3 +14,4 @@ pub use directory::Directory;
 pub use exec_host::{Assignment, Effect, ExecHost, HostEvent, HostStatus};
 pub use membership::Membership;
 pub use roster::{Roster, RosterMessage, TokenMint};
+pub use simulation::Simulation;
