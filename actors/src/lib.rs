@@ -6,6 +6,7 @@
 pub mod collective;
 pub mod endpoint;
 pub mod exec;
+pub mod extension;
 pub mod host;
 pub mod job;
 pub mod pool;

@@ -265,6 +265,9 @@ pub struct Agent {
     /// Join the cluster of the token in this file [default: found a cluster]
     #[arg(long, value_name = "FILE")]
     pub join: Option<PathBuf>,
+    /// How to write the log, which RUST_LOG filters
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, env = "FAIRING_LOG_FORMAT")]
+    pub log_format: crate::logs::LogFormat,
     /// How `fairing local` starts its agents
     #[arg(long, hide = true)]
     pub private: bool,

@@ -80,6 +80,20 @@ pub enum FenceError {
     Panicked { host: HostName },
 }
 
+impl FenceError {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::TimedOut { .. } => "timed_out",
+            Self::RanksExited { .. } => "ranks_exited",
+            Self::TooLarge => "too_large",
+            Self::NoBuffer { .. } => "no_buffer",
+            Self::OutOfSequence { .. } => "out_of_sequence",
+            Self::TooManyCollectives { .. } => "too_many_collectives",
+            Self::Panicked { .. } => "panicked",
+        }
+    }
+}
+
 /// The sequences from `first` to `last` have failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reset {

@@ -40,6 +40,8 @@ pub enum PeerMessage {
     Step(StepMessage),
     /// From the manager: all of them on a new link, and then each as it is made.
     Revoked(Vec<Revocation>),
+    /// From the extension of this name to the same on another host.
+    Twin(String, Vec<u8>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +55,7 @@ pub enum StepMessage {
 
 impl Routed for PeerMessage {
     fn lane(&self) -> Lane {
-        if matches!(self, Self::Step(_)) { Lane::Bulk } else { Lane::Control }
+        if matches!(self, Self::Step(_) | Self::Twin(..)) { Lane::Bulk } else { Lane::Control }
     }
 
     fn account(&self) -> Account {

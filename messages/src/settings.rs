@@ -1,5 +1,6 @@
 //! The part of the manager's configuration that every host applies.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,8 @@ pub struct HostSettings {
     pub scratch: Option<OsText>,
     /// Bind ranks to cores, on the hosts where that is safe.
     pub bind: bool,
+    /// Each extension's section, as TOML.
+    pub extensions: BTreeMap<String, String>,
 }
 
 impl Default for HostSettings {
@@ -45,6 +48,7 @@ impl Default for HostSettings {
             hook_timeout: Duration::from_secs(300),
             scratch: None,
             bind: true,
+            extensions: BTreeMap::new(),
         }
     }
 }

@@ -72,6 +72,7 @@ pub struct Config {
     pub load_thresholds: Load,
     pub limits: Limits,
     pub parallel_environments: BTreeMap<String, Spread>,
+    pub extensions: BTreeMap<String, toml::Table>,
 }
 
 impl Default for Config {
@@ -121,6 +122,7 @@ impl Default for Config {
             load_thresholds,
             limits,
             parallel_environments,
+            extensions: BTreeMap::new(),
         }
     }
 }
@@ -148,6 +150,7 @@ impl Config {
         Ok(Self { file: Some(std::path::absolute(path)?), fixed, ..config })
     }
 
+    pub(crate) fn check_extensions(&self, _: &[fairing_actors::extension::Kind]) -> Result<()> {Ok(())}
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(
             self.slots.is_none_or(|slots| slots <= MAX_SLOTS),
@@ -246,6 +249,7 @@ impl Config {
             hook_timeout: self.hook_timeout,
             scratch: self.scratch.clone().map(Into::into),
             bind: self.bind,
+            extensions: self.extensions.iter().map(|(name, table)| (name.clone(), table.to_string())).collect(),
         };
         let [a, b, c, d, ..] = digest(&codec::encode(&hosts));
         hosts.version = Version(u32::from_be_bytes([a, b, c, d]).max(1));

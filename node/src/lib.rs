@@ -10,12 +10,13 @@ pub mod token;
 
 mod agent;
 mod gpus;
+mod extensions;
+mod hardware;
 mod identity;
 mod job_environment;
 mod keeper;
 mod link;
 mod metrics;
-mod sensors;
 mod step_server;
 mod store;
 

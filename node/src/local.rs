@@ -40,7 +40,7 @@ impl LocalCluster {
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755))?;
         let (mut cluster, deadline) = (Self { agents: Vec::new(), folder }, Instant::now() + READY_WITHIN);
         let settings = config.map(Config::read).transpose()?.unwrap_or_default();
-        let slots = slots.or(settings.slots).unwrap_or_else(crate::sensors::processors);
+        let slots = slots.or(settings.slots).unwrap_or_else(crate::hardware::processors);
         let all_gpus = gpus::of_machine(settings.gpus.map(|each| each * hosts))?;
         let gpus = |host: u32| all_gpus.as_ref().map(|all| gpus::share(all, host as usize, hosts as usize));
         cluster.add_agent(slots, gpus(0), config, None)?;

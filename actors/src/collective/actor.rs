@@ -15,7 +15,7 @@ use tracing::{Span, warn, warn_span};
 use super::context::{Context, Input, Output};
 use super::supervisor::{ContextId, Effect, Event, Supervisor};
 use crate::endpoint::{Completion, Delivery, LinkEvent, Mail, Outbox, SwitchboardEvent};
-use crate::supervise::{Alarm, Timed};
+use crate::supervise::{self, Alarm, Timed};
 
 pub enum SupervisorMessage {
     Local(Delivery<(Group, ToSupervisor)>),
@@ -100,7 +100,7 @@ impl FenceSupervisor {
                     span: self.span.clone(),
                     live_contexts: self.live_contexts.clone(),
                 };
-                self.contexts.insert(id, actor.start());
+                self.contexts.insert(id, supervise::start("fence_context", actor));
             }
             Effect::Feed(id, input) => tell(self.contexts.get(&id), ToContext::Feed(input)),
             Effect::Stop { context, reset } => {
@@ -136,7 +136,7 @@ impl FenceSupervisor {
                 self.completed[at].2.record(took);
             }
             Effect::Failed(sequence, error) => {
-                counter!("fairing_fence_resets_total").increment(1);
+                counter!("fairing_fence_resets_total", "reason" => error.label()).increment(1);
                 warn!(parent: &self.span, sequence, ?error, "fence reset");
             }
         }
@@ -163,6 +163,7 @@ impl Handler<SupervisorMessage> for FenceSupervisor {
     type Result = ();
 
     fn handle(&mut self, message: SupervisorMessage, ctx: &mut Self::Context) {
+        supervise::count_message();
         let host = |name| self.hosts.get(&name).copied();
         let event = match message {
             SupervisorMessage::Local(Delivery { message: (group, call), payload, .. }) => {
@@ -186,6 +187,7 @@ impl Handler<FromContext> for FenceSupervisor {
     type Result = ();
 
     fn handle(&mut self, message: FromContext, ctx: &mut Self::Context) {
+        supervise::count_message();
         match message {
             FromContext::Outputs(id, outputs) => {
                 self.apply(outputs.into_iter().map(|output| Event::Context(id, output)), ctx)
@@ -248,6 +250,7 @@ impl Handler<ToContext> for ContextActor {
     type Result = ();
 
     fn handle(&mut self, message: ToContext, ctx: &mut Self::Context) {
+        supervise::count_message();
         match message {
             ToContext::Feed(input) => {
                 #[cfg(test)]

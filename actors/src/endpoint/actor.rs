@@ -10,7 +10,7 @@ use metrics::{Counter, counter, gauge};
 
 use super::{Inbox, LinkError, Outbox, Pump, Transport};
 use crate::pool::{Buffer, NoBuffer, PoolMessage, Stock};
-use crate::supervise::{Alarm, Timed};
+use crate::supervise::{self, Alarm, Timed};
 
 /// How long an endpoint keeps the unused part of a batch of buffers.
 const STOCK_LIFE: Duration = Duration::from_millis(100);
@@ -85,7 +85,7 @@ impl<O: Owner> Endpoint<O> {
         let crank = Crank(Rc::downgrade(&engine));
         let sent = counter!("fairing_endpoint_sent_bytes_total", "link" => kind);
         let received = counter!("fairing_endpoint_received_bytes_total", "link" => kind);
-        Self { engine, sent, received, alarm: Alarm::default() }.start();
+        supervise::start("endpoint", Self { engine, sent, received, alarm: Alarm::default() });
         crank
     }
 }

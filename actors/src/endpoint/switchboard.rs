@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::routes::{Effect, Routes};
 use super::{Completion, Delivery, Link, LinkId};
-use crate::supervise::{Alarm, Timed, Vital};
+use crate::supervise::{self, Alarm, Timed, Vital};
 
 /// A message for a host. It arrives in order, or a [`LinkEvent::Lost`] follows.
 pub struct Mail {
@@ -119,6 +119,7 @@ impl Handler<Mail> for Switchboard {
     type Result = ();
 
     fn handle(&mut self, Mail { to, message, mut payload, done }: Mail, ctx: &mut Context<Self>) {
+        supervise::count_message();
         if to == self.me {
             let payload = if payload.len() == 1 { payload.remove(0) } else { payload.concat().into() };
             return (self.deliver)(Delivery { message, payload: Ok(payload), receipt: None });
@@ -132,6 +133,7 @@ impl Handler<SwitchboardEvent> for Switchboard {
     type Result = ();
 
     fn handle(&mut self, event: SwitchboardEvent, ctx: &mut Context<Self>) {
+        supervise::count_message();
         let now = Instant::now();
         match event {
             SwitchboardEvent::Prepare(host) if host == self.me => {}

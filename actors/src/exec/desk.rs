@@ -10,7 +10,7 @@ use fairing_messages::peer::{PeerMessage, RequestId, SessionId};
 use fairing_messages::request::{Answer, Limit, Refusal, Request};
 
 use crate::endpoint::{Completion, Delivery, LinkEvent, Mail, Outbox};
-use crate::supervise::Vital;
+use crate::supervise::{self, Vital};
 
 const MAX_OPEN_REQUESTS: usize = 16;
 
@@ -84,6 +84,7 @@ impl Handler<DeskMessage> for Desk {
     type Result = ();
 
     fn handle(&mut self, message: DeskMessage, _: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             DeskMessage::Opened(id, user, outbox) => {
                 _ = self.sessions.insert(id, Session { user, outbox, open: HashSet::new() })

@@ -14,4 +14,4 @@ pub mod step;
 
 pub use desk::{Desk, DeskMessage};
 pub use relay::{Relay, RelayMessage};
-pub use reporter::{Reporter, ReporterMessage, Sense, StartStep, StepGone};
+pub use reporter::{CheckUp, Reporter, ReporterMessage, StartStep, StepGone};

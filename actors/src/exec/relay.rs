@@ -22,7 +22,7 @@ use super::step::route::{envelope, launch_targets};
 use super::{StartStep, StepGone};
 use crate::collective::{Dropped, FenceSupervisor, SupervisorMessage};
 use crate::endpoint::{Completion, Delivery, LinkEvent, Mail, Outbox, SwitchboardEvent};
-use crate::supervise::{Alarm, Timed, Vital};
+use crate::supervise::{self, Alarm, Timed, Vital};
 
 const MAX_INSPECTED_HOSTS: usize = 65_536;
 
@@ -145,8 +145,8 @@ impl Relay {
                 outbox.clone(),
                 self.mail.clone(),
                 self.switchboard.clone(),
-            )
-            .start();
+            );
+            let supervisor = supervise::start("fence_supervisor", supervisor);
             self.presence.take_unexpected(step).into_iter().for_each(|frame| supervisor.do_send(frame));
             self.supervisors.insert(step, supervisor);
             self.count();
@@ -261,6 +261,7 @@ impl Handler<RelayMessage> for Relay {
     type Result = ();
 
     fn handle(&mut self, message: RelayMessage, ctx: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             RelayMessage::Opened(session, outbox) => _ = self.sessions.insert(session, outbox),
             RelayMessage::Call(session, delivery) => self.on_call(session, delivery),
@@ -282,6 +283,7 @@ impl Handler<StepGone> for Relay {
     type Result = ();
 
     fn handle(&mut self, StepGone(step, error): StepGone, _: &mut Context<Self>) {
+        supervise::count_message();
         // An attached server's last words are still on their way, and its farewell follows them.
         if self.presence.session(step, Party::Server(0)).is_none()
             && let Some(attendee) = self.presence.depart(step, Party::Server(0))

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use actix::{Actor, AsyncContext, Context, Handler, Recipient};
-use fairing_messages::host::{Hardware, Load};
+use actix::{Actor, Context, Handler, Message, MessageResponse, Recipient};
+use fairing_messages::host::{Fault, Hardware, Load};
 use fairing_messages::job::LaunchError;
-use fairing_messages::keeper::{FromKeeper, ToKeeper};
+use fairing_messages::keeper::{FromKeeper, Order, ToKeeper};
 use fairing_messages::peer::PeerMessage;
 use fairing_messages::report::ToHost;
 use fairing_messages::step::Plan;
-use fairing_messages::{HostName, OsText, StepId};
+use fairing_messages::{HostName, StepId};
+use tokio::sync::watch;
 
 use super::reporting::{Effect, Reporting};
 use crate::endpoint::{LinkEvent, Mail, Outbox};
-use crate::supervise::{Alarm, Timed, Vital};
+use crate::extension::{Event, Events, HubMessage};
+use crate::supervise::{self, Alarm, Timed, Vital};
 
 pub enum ReporterMessage {
     Link(LinkEvent),
@@ -23,20 +25,32 @@ pub enum ReporterMessage {
     Keeper(Option<Outbox>),
     FromKeeper(FromKeeper),
     Reading(Load, Hardware),
+    /// From the extensions.
+    Verdict(Option<Fault>),
 }
 
-/// Asks for a [`ReporterMessage::Reading`], with the scratch space of this folder or of the usual one.
-pub struct Sense(pub Recipient<ReporterMessage>, pub Option<OsText>);
 pub struct StartStep(pub Arc<Plan>);
 pub struct StepGone(pub StepId, pub Option<LaunchError>);
 
-crate::notices!(ReporterMessage, Sense, StartStep, StepGone);
+crate::notices!(ReporterMessage, StartStep, StepGone);
+
+#[derive(Message)]
+#[rtype(Links)]
+pub struct CheckUp;
+
+#[derive(MessageResponse)]
+pub struct Links {
+    pub is_admitted: bool,
+    pub has_keeper: bool,
+}
 
 pub struct Reporter {
     manager: HostName,
     reporting: Reporting,
     keeper: Option<Outbox>,
-    sensors: Recipient<Sense>,
+    hub: Recipient<HubMessage>,
+    events: Events,
+    load: watch::Sender<Load>,
     mail: Recipient<Mail>,
     steps: Recipient<StepGone>,
     alarm: Alarm,
@@ -47,12 +61,30 @@ impl Reporter {
     pub fn new(
         manager: HostName,
         reporting: Reporting,
-        sensors: Recipient<Sense>,
+        hub: Recipient<HubMessage>,
+        events: Events,
         mail: Recipient<Mail>,
         steps: Recipient<StepGone>,
     ) -> Self {
-        let alarm = Alarm::default();
-        Self { manager, reporting, keeper: None, sensors, mail, steps, alarm, _vital: Vital("reporter") }
+        let (alarm, load) = Default::default();
+        Self { manager, reporting, keeper: None, hub, events, load, mail, steps, alarm, _vital: Vital("reporter") }
+    }
+
+    /// The latest, for any thread to read.
+    pub fn load(&self) -> watch::Receiver<Load> {
+        self.load.subscribe()
+    }
+
+    /// The extensions hear what the keeper is told.
+    fn tell_hub(&self, message: &ToKeeper) {
+        match message {
+            ToKeeper::Settings(settings) => self.hub.do_send(HubMessage::Settings(settings.clone())),
+            ToKeeper::Orders(orders) => self.events.publish(orders.iter().filter_map(|order| match order {
+                Order::Launch(launch) => Some(Event::Arrived(launch.attempt)),
+                _ => None,
+            })),
+            _ => {}
+        }
     }
 
     fn tell_keeper(&self, message: &ToKeeper) {
@@ -67,10 +99,11 @@ impl Reporter {
                 Effect::TellManager(message) => {
                     self.mail.do_send(Mail::new(self.manager.clone(), PeerMessage::FromHost(message)))
                 }
-                Effect::TellKeeper(message) => self.tell_keeper(&message),
-                Effect::Sense => {
-                    self.sensors.do_send(Sense(ctx.address().recipient(), self.reporting.scratch()))
+                Effect::TellKeeper(message) => {
+                    self.tell_keeper(&message);
+                    self.tell_hub(&message);
                 }
+                Effect::Sense => self.hub.do_send(HubMessage::Sense),
                 Effect::StepGone(step, error) => self.steps.do_send(StepGone(step, error)),
             }
         }
@@ -86,6 +119,7 @@ impl Handler<ReporterMessage> for Reporter {
     type Result = ();
 
     fn handle(&mut self, message: ReporterMessage, ctx: &mut Context<Self>) {
+        supervise::count_message();
         let reporting = &mut self.reporting;
         match message {
             ReporterMessage::Link(LinkEvent::Up(host)) if host == self.manager => {
@@ -100,8 +134,17 @@ impl Handler<ReporterMessage> for Reporter {
                 reporting.on_keeper_link(keeper.is_some());
                 self.keeper = keeper;
             }
-            ReporterMessage::FromKeeper(message) => reporting.on_keeper(message),
-            ReporterMessage::Reading(load, hardware) => reporting.on_reading(load, hardware),
+            ReporterMessage::FromKeeper(message) => {
+                if let FromKeeper::Jobs(report) = &message {
+                    self.events.publish(report.ended.iter().map(|&(attempt, ..)| Event::Left(attempt)));
+                }
+                reporting.on_keeper(message);
+            }
+            ReporterMessage::Reading(load, hardware) => {
+                self.load.send_replace(load.clone());
+                reporting.on_reading(load, hardware);
+            }
+            ReporterMessage::Verdict(fault) => reporting.on_verdict(fault),
         }
         self.settle(ctx);
     }
@@ -111,7 +154,17 @@ impl Handler<StartStep> for Reporter {
     type Result = ();
 
     fn handle(&mut self, StartStep(plan): StartStep, _: &mut Context<Self>) {
+        supervise::count_message();
         self.tell_keeper(&ToKeeper::StartStep(plan));
+    }
+}
+
+impl Handler<CheckUp> for Reporter {
+    type Result = Links;
+
+    fn handle(&mut self, _: CheckUp, _: &mut Context<Self>) -> Links {
+        supervise::count_message();
+        Links { is_admitted: self.reporting.is_admitted(), has_keeper: self.keeper.is_some() }
     }
 }
 

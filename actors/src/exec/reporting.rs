@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use fairing_messages::host::{Hardware, Load, Profile};
+use fairing_messages::host::{Fault, Hardware, Load, Profile};
 use fairing_messages::job::LaunchError;
 use fairing_messages::keeper::{Condition, FromKeeper, ToKeeper};
 use fairing_messages::report::{Directions, FromHost, PROTOCOL, Part, ReportList, ToHost};
-use fairing_messages::settings::HostSettings;
-use fairing_messages::{HostName, OsText, StepId, Uptime};
+use fairing_messages::settings::{HostSettings, Version};
+use fairing_messages::{HostName, StepId, Uptime};
 
 /// The acknowledgement of an older list than these would renew the lease by too little to matter.
 const MAX_UNACKNOWLEDGED: usize = 1024;
@@ -43,6 +43,8 @@ pub struct Reporting {
     load: Load,
     /// Present while there is a keeper.
     condition: Option<Condition>,
+    /// What the extensions make of the host, once they have heard the settings.
+    verdict: Option<Option<Fault>>,
     /// These two are kept for the next keeper.
     settings: Option<Arc<HostSettings>>,
     lease: Option<Uptime>,
@@ -67,6 +69,7 @@ impl Reporting {
             admission,
             load,
             condition,
+            verdict: None,
             settings,
             lease,
             due: now,
@@ -106,7 +109,7 @@ impl Reporting {
         }
         if let Some(settings) = settings {
             self.due = self.due.min(now + settings.report_every);
-            self.settings = Some(settings.clone());
+            self.revise(|reporting| reporting.settings = Some(settings.clone()));
             self.tell_keeper(ToKeeper::Settings(settings));
         }
         if !orders.is_empty() {
@@ -134,24 +137,37 @@ impl Reporting {
                 .chain([ToKeeper::Census])
                 .for_each(|message| self.tell_keeper(message));
         } else {
-            self.on_condition(None);
+            self.revise(|reporting| reporting.condition = None);
         }
     }
 
     pub fn on_keeper(&mut self, message: FromKeeper) {
         match message {
             FromKeeper::Jobs(report) => self.report(&[Part::Jobs(report)]),
-            FromKeeper::Condition(condition) => self.on_condition(Some(condition)),
+            FromKeeper::Condition(condition) => self.revise(|reporting| reporting.condition = Some(condition)),
             FromKeeper::StepGone(step, error) => self.effects.push(Effect::StepGone(step, error)),
         }
     }
 
+    pub fn on_verdict(&mut self, fault: Option<Fault>) {
+        self.revise(|reporting| reporting.verdict = Some(fault));
+    }
+
     /// Only a change goes at once, or settings that cannot be applied would bounce to and fro.
-    fn on_condition(&mut self, condition: Option<Condition>) {
-        if self.condition != condition {
-            self.condition = condition.clone();
-            self.report(&[Part::Condition(condition)]);
+    fn revise(&mut self, change: impl FnOnce(&mut Self)) {
+        let before = self.condition();
+        change(self);
+        if self.condition() != before {
+            self.report(&[Part::Condition(self.condition())]);
         }
+    }
+
+    /// The keeper may have its settings from an earlier agent. They count once this one has applied them too.
+    fn condition(&self) -> Option<Condition> {
+        let Condition { version, confinement, fault } = self.condition.clone()?;
+        let is_applied = |settings: &Arc<HostSettings>| settings.extensions.is_empty() || self.verdict.is_some();
+        let version = if self.settings.as_ref().is_some_and(is_applied) { version } else { Version::default() };
+        Some(Condition { version, confinement, fault: fault.or_else(|| self.verdict.clone()?) })
     }
 
     pub fn on_reading(&mut self, load: Load, hardware: Hardware) {
@@ -179,8 +195,8 @@ impl Reporting {
         self.admission.as_ref().map(|_| self.due)
     }
 
-    pub fn scratch(&self) -> Option<OsText> {
-        self.settings.as_ref()?.scratch.clone()
+    pub fn is_admitted(&self) -> bool {
+        self.admission.is_some()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -188,6 +204,7 @@ impl Reporting {
     }
 
     fn report_state(&mut self) {
+        let condition = self.condition();
         let Some(admission) = &mut self.admission else { return };
         let load = match admission.load.replace(self.load.clone()) {
             Some(told) if told.keys().all(|name| self.load.contains_key(name)) => {
@@ -196,7 +213,7 @@ impl Reporting {
             }
             _ => Part::FullLoad(self.load.clone()),
         };
-        let mut parts = vec![load, Part::Condition(self.condition.clone())];
+        let mut parts = vec![load, Part::Condition(condition)];
         let hardware = &self.profile.hardware;
         if admission.hardware.replace(hardware.clone()).as_ref() != Some(hardware) {
             parts.push(Part::Hardware(hardware.clone()));

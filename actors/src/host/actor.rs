@@ -12,10 +12,11 @@ use tracing::info;
 use super::simulation::Simulation;
 use super::{Assignment, Directory, Effect, ExecHost, HostEvent, RosterMessage, admission};
 use crate::endpoint::{Delivery, Mail};
+use crate::extension::{Event, Events};
 use crate::job::Ticket;
 use crate::settings::Current;
 use crate::store::{Change, Store};
-use crate::supervise::{Alarm, Timed, Vital};
+use crate::supervise::{self, Alarm, Timed, Vital};
 
 pub enum HostMessage {
     FromHost(Delivery<FromHost>),
@@ -36,6 +37,7 @@ pub struct HostContext {
     pub directory: Directory,
     pub store: Arc<dyn Store>,
     pub events: Recipient<HostEvents>,
+    pub audience: Events,
     pub roster: Recipient<RosterMessage>,
     pub mail: Recipient<Mail>,
 }
@@ -62,7 +64,7 @@ impl HostActor {
         let (state, alarm) = (view.state, Alarm::default());
         let actor =
             Self { name, host, simulation, state, shared: shared.clone(), alarm, _vital: Vital("host") };
-        shared.directory.insert(actor.start().recipient(), view);
+        shared.directory.insert(supervise::start("host", actor).recipient(), view);
     }
 
     fn change(&mut self, ticket: Ticket, change: HostChange, by: &str, ctx: &mut Context<Self>) {
@@ -96,6 +98,7 @@ impl HostActor {
         let view = self.host.view();
         if std::mem::replace(&mut self.state, view.state) != view.state {
             info!(host = %self.name, state = view.state.name(), why = ?view.sidelined, "host changed state");
+            self.shared.audience.publish([Event::HostChanged { host: self.name.clone(), state: view.state }]);
         }
         self.shared.directory.publish(view);
         let simulated = self.simulation.as_ref().and_then(|simulation| simulation.deadline());
@@ -138,6 +141,7 @@ impl Handler<HostMessage> for HostActor {
     type Result = ();
 
     fn handle(&mut self, message: HostMessage, ctx: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             HostMessage::FromHost(delivery) => self.host.on_message(delivery.message, Instant::now()),
             HostMessage::Assign(assignments) => self.host.on_assignments(assignments),

@@ -18,7 +18,7 @@ use super::{HostActor, HostContext, Membership};
 use crate::endpoint::{LinkEvent, Mail};
 use crate::job::Ticket;
 use crate::store::{Change, timestamp};
-use crate::supervise::Vital;
+use crate::supervise::{self, Vital};
 
 /// Makes a new token, and gives the digest of its secret.
 pub type TokenMint = Box<dyn Fn() -> (Token, [u8; 32])>;
@@ -107,6 +107,7 @@ impl Handler<RosterMessage> for Roster {
     type Result = ();
 
     fn handle(&mut self, message: RosterMessage, ctx: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             RosterMessage::Token { ticket, uses, lifetime } => {
                 if let Some(trouble) = self.shared.store.trouble() {

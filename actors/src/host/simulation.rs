@@ -76,6 +76,7 @@ impl Simulation {
     fn keep(&mut self, message: ToKeeper, now: Instant) {
         match message {
             ToKeeper::Settings(settings) => {
+                self.reporting.on_verdict(None);
                 let condition =
                     Condition { version: settings.version, confinement: CONFINEMENT, fault: None };
                 self.reporting.on_keeper(FromKeeper::Condition(condition));

@@ -17,7 +17,7 @@ pub use access::{Caller, Policy};
 pub use actor::{Jobs, JobsMessage};
 pub use admission::{MAX_SCRIPT_BYTES, MAX_SLOTS, check_resources};
 pub use dormant::Dormant;
-pub use queue::{Batch, Effect, Queue, RETRY_WINDOW};
+pub use queue::{Batch, Effect, Queue, RETRY_WINDOW, Survey};
 pub use reception::{Configure, Reception, ReceptionMessage};
 pub use tally::Tally;
 

@@ -16,7 +16,7 @@ use crate::endpoint::{Delivery, LinkEvent, Mail};
 use crate::host::{Directory, HostMessage, RosterMessage};
 use crate::settings::Current;
 use crate::store::Store;
-use crate::supervise::Vital;
+use crate::supervise::{self, Vital};
 
 /// Simulated hosts are not added past this, at which a list of all still fits in one message.
 const MAX_HOSTS: usize = 30_000;
@@ -137,6 +137,7 @@ impl Handler<ReceptionMessage> for Reception {
     type Result = ();
 
     fn handle(&mut self, message: ReceptionMessage, _: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             ReceptionMessage::Request(ticket, user, delivery) => {
                 if let Err(refusal) = self.route(ticket.clone(), user, delivery.message) {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::ledger::{Ledger, size_class};
 use super::{Buffer, Limits, NoBuffer};
-use crate::supervise::{Alarm, Timed, Vital};
+use crate::supervise::{self, Alarm, Timed, Vital};
 
 type Batch = Result<Vec<Buffer>, NoBuffer>;
 
@@ -60,6 +60,7 @@ impl Handler<PoolMessage> for Pool {
     type Result = ();
 
     fn handle(&mut self, message: PoolMessage, ctx: &mut Context<Self>) {
+        supervise::count_message();
         match message {
             PoolMessage::Borrow(account, size, borrower) => {
                 self.ledger.borrow(borrower, account, size, Instant::now())
@@ -81,6 +82,7 @@ impl Handler<CountLoans> for Pool {
     type Result = usize;
 
     fn handle(&mut self, _: CountLoans, _: &mut Context<Self>) -> usize {
+        supervise::count_message();
         self.ledger.loans
     }
 }

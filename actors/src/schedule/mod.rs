@@ -7,6 +7,7 @@ mod amount;
 mod classes;
 mod cluster;
 mod fit;
+mod occupancy;
 mod placement;
 mod quotas;
 mod reservation;
@@ -15,6 +16,7 @@ mod steps;
 mod stock;
 
 pub use cluster::Cluster;
+pub use occupancy::{Occupancy, Portions};
 pub use placement::Want;
 pub use quotas::Quotas;
 pub use rules::{DEFAULT_QUEUE, HostRules, Limits, QueueRules, Quota, Rules};

@@ -1,8 +1,12 @@
-//! What every actor needs from its surroundings: a timer, and someone to notice its death.
+//! What every actor needs from its surroundings: a timer, a meter, and someone to notice its death.
+
+mod meter;
 
 use std::time::Instant;
 
 use actix::{Actor, AsyncContext, Context, SpawnHandle, System};
+
+pub use self::meter::{count_message, live, start, start_in};
 
 /// Held by an actor that the agent cannot do without. If the actor panics, the agent exits with an
 /// error instead of limping on. Jobs stay with the keeper, and the next agent takes them over.

@@ -10,26 +10,19 @@ use fairing_node::client::ClientError;
 use fairing_node::config::Config;
 use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use super::connect;
 use crate::cli::{Agent, Local, Token};
-use crate::wording;
+use crate::{Extend, logs, wording};
 
-pub fn agent(Agent { dir, name, slots, listen, metrics, config, join, private }: Agent) -> Result<u8> {
+pub fn agent(options: Agent, extend: Extend) -> Result<u8> {
+    let Agent { dir, name, slots, listen, metrics, config, join, log_format, private } = options;
     let file = config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let (name, slots) = (name.or(file.name.clone()), slots.or(file.slots));
     let config =
         Config { name, slots, listen: listen.or(file.listen), metrics: metrics.or(file.metrics), ..file };
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
-    Node::new(dir.map_or_else(Home::for_agent, Home::new), config)
+    logs::start(log_format);
+    extend(Node::new(dir.map_or_else(Home::for_agent, Home::new), config))
         .join(join)
         .private(private)
         .aliases(crate::dialect::names())

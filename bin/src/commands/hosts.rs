@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -12,11 +12,13 @@ use fairing_messages::request::{HostChange, Reply, Request};
 use fairing_messages::{HostList, HostName};
 use fairing_node::client::ClientError;
 use fairing_node::config::Config;
+use fairing_node::Node;
+use fairing_node::home::Home;
 use serde::Serialize;
 
 use super::connect;
 use crate::cli::Format;
-use crate::{table, wording};
+use crate::{Extend, table, wording};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -190,16 +192,17 @@ pub enum Configure {
     Reload,
 }
 
-pub fn config(command: Configure) -> Result<u8> {
+pub fn config(command: Configure, extend: Extend) -> Result<u8> {
+    let check = |file: &Path| extend(Node::new(Home::for_agent(), Config::read(file)?)).check();
     if let Configure::Check { file: Some(file) } = &command {
-        return Config::read(file).map(|_| 0);
+        return check(file).map(|()| 0);
     }
     let reload = matches!(command, Configure::Reload);
     let Reply::Configuration(found) = connect()?.ask(Request::Configuration { reload })? else {
         return Err(ClientError::Unexpected.into());
     };
     match (command, &found.file) {
-        (Configure::Check { .. }, Some(file)) => _ = Config::read(file.as_path())?,
+        (Configure::Check { .. }, Some(file)) => check(file.as_path())?,
         (Configure::Check { .. }, None) => {
             anyhow::bail!("the manager was started without --config; name a file")
         }

@@ -18,9 +18,9 @@ use fairing_node::client::Client;
 use fairing_node::home::Home;
 
 use crate::cli::{Cli, Command};
-use crate::{dialect, wording};
+use crate::{Extend, dialect, wording};
 
-pub fn main() -> Result<u8> {
+pub fn main(extend: Extend) -> Result<u8> {
     if let Some(status) = dialect::run() {
         return status;
     }
@@ -48,11 +48,11 @@ pub fn main() -> Result<u8> {
         Command::Barrier(options) => fences::barrier(&options),
         Command::Perftest(options) => crate::perftest::run(&options),
         Command::Hosts(options) => hosts::hosts(options),
-        Command::Config(command) => hosts::config(command),
+        Command::Config(command) => hosts::config(command, extend),
         Command::Shares(options) => shares::run(options),
         Command::Usage(options) => usage::run(&options),
         Command::Links { dir } => links::make(&dir),
-        Command::Agent(options) => cluster::agent(options),
+        Command::Agent(options) => cluster::agent(options, extend),
         Command::Token(options) => cluster::token(&options),
         Command::Store(command) => store::run(command),
         Command::Local(options) => cluster::local(&options),

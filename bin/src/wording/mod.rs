@@ -57,6 +57,7 @@ pub fn host_note(host: &HostView) -> Option<String> {
         Sidelined::Fault(Fault::Settings(error)) => {
             format!("cannot apply the settings: {}", endings::launch(error))
         }
+        Sidelined::Fault(Fault::Extension { name, reason }) => format!("{name}: {reason}"),
         Sidelined::Fault(Fault::Launches(error)) => format!("launches fail: {}", endings::launch(error)),
     });
     let simulated = host.simulates.as_ref().map(|model| format!("simulated, like {model}"));

@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use actix::{Actor, Addr, AsyncContext, Context, Recipient};
+use actix::{Addr, AsyncContext, Context, Recipient};
 use anyhow::Result;
 use fairing_actors::endpoint::Mail;
+use fairing_actors::extension::Events;
 use fairing_actors::host::{Directory, HostContext, Membership, Roster};
 use fairing_actors::job::{Jobs, JobsMessage, Queue, Reception};
 use fairing_actors::store::{Store, timestamp};
-use fairing_actors::supervise::Vital;
+use fairing_actors::supervise::{Vital, start, start_in};
 use fairing_messages::host::{HostRecord, Profile};
 use fairing_messages::request::Token;
 use nix::net::if_::InterfaceFlags;
@@ -19,12 +20,14 @@ use super::Node;
 use super::reload::Reloader;
 use crate::config::Config;
 use crate::identity::{Identity, digest};
+use crate::metrics::Overview;
 use crate::store::Sqlite;
 
 pub(super) struct Manager {
     pub hosts: Directory,
     pub reception: Addr<Reception>,
     pub roster: Addr<Roster>,
+    pub overview: Overview,
 }
 
 impl Manager {
@@ -33,6 +36,7 @@ impl Manager {
         identity: &Identity,
         profile: &Profile,
         mail: &Recipient<Mail>,
+        events: &Events,
     ) -> Result<Self> {
         let (store, mut recovered) = Sqlite::open(&node.home, !node.private)?;
         store.keep_history(node.config.keep_history);
@@ -53,6 +57,7 @@ impl Manager {
             directory: hosts.clone(),
             store: store.clone(),
             events: jobs.address().recipient(),
+            audience: events.clone(),
             roster: roster.address().recipient(),
             mail: mail.clone(),
         };
@@ -66,8 +71,11 @@ impl Manager {
             )
         });
         let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
-        let roster = roster.run(Roster::new(recovered.hosts, membership, mint, shared));
-        let jobs = jobs.run(Jobs::new(queue, store.clone(), hosts.clone(), mail.clone()));
+        let roster = start_in(roster, "roster", Roster::new(recovered.hosts, membership, mint, shared));
+        let actor = Jobs::new(queue, store.clone(), hosts.clone(), mail.clone(), events.clone());
+        let overview =
+            Overview { name: identity.name.clone(), survey: actor.survey(), hosts: hosts.clone(), store: store.clone() };
+        let jobs = start_in(jobs, "jobs", actor);
         let (directory, queue, latest) = (hosts.clone(), jobs.clone(), current.clone());
         let announce = Box::new(move |config: &Config| {
             sqlite.keep_history(config.keep_history);
@@ -75,7 +83,7 @@ impl Manager {
             queue.do_send(JobsMessage::Settings(latest.borrow().clone()));
         });
         let reloader =
-            Reloader { config: node.config.clone(), home_of_root, settings, announce, mail: mail.clone() };
+            Reloader { config: node.config.clone(), extensions: node.extensions.clone(), home_of_root, settings, announce, mail: mail.clone() };
         let reception = Reception {
             me: identity.name.clone(),
             settings: current,
@@ -83,11 +91,11 @@ impl Manager {
             hosts: hosts.clone(),
             jobs: jobs.recipient(),
             roster: roster.clone().recipient(),
-            configuration: reloader.start().recipient(),
+            configuration: start("reloader", reloader).recipient(),
             mail: mail.clone(),
             vital: Vital("reception"),
         };
-        Ok(Self { hosts, reception: reception.start(), roster })
+        Ok(Self { hosts, reception: start("reception", reception), roster, overview })
     }
 }
 

@@ -16,12 +16,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Instant;
 
-use actix::{Actor, AsyncContext, Context, System};
+use actix::{AsyncContext, Context, System};
 use anyhow::{Context as _, Result, ensure};
 use fairing_actors::endpoint::Switchboard;
 use fairing_actors::exec::reporting::Reporting;
 use fairing_actors::exec::{Desk, Relay, Reporter};
+use fairing_actors::extension::{Events, Extension, Hub, Kind};
 use fairing_actors::pool::{Limits, Pool};
+use fairing_actors::supervise::{start, start_in};
 use fairing_messages::host::Profile;
 use fairing_messages::keeper::{Gpus, Site};
 use nix::unistd::geteuid;
@@ -36,8 +38,9 @@ use crate::config::Config;
 use crate::home::{self, Home};
 use crate::identity::Identity;
 use crate::link::listen_on;
-use crate::sensors::{Declared, Sensors};
-use crate::{gpus, keeper, metrics, sensors, step_server, sys};
+use crate::hardware::Declared;
+use crate::metrics::Pages;
+use crate::{extensions, gpus, hardware, keeper, metrics, step_server, sys};
 
 const CLUSTER_PORT: u16 = 7460;
 const METRICS_PORT: u16 = 9460;
@@ -49,12 +52,26 @@ pub struct Node {
     token: Option<PathBuf>,
     private: bool,
     aliases: Vec<&'static str>,
+    extensions: Vec<Kind>,
 }
 
 impl Node {
     /// Without a token, and with no earlier state in `home`, the agent founds a cluster.
     pub fn new(home: Home, config: Config) -> Self {
-        Self { home, config, token: None, private: false, aliases: Vec::new() }
+        Self { home, config, token: None, private: false, aliases: Vec::new(), extensions: extensions::built_in() }
+    }
+
+    /// Adds a type of actor. See `docs/extending.md`.
+    pub fn extension<E: Extension>(mut self) -> Self {
+        assert!(self.extensions.iter().all(|kind| kind.name != E::NAME), "two extensions are named {}", E::NAME);
+        self.extensions.push(Kind::of::<E>());
+        self
+    }
+
+    /// Finds the mistakes in its configuration.
+    pub fn check(&self) -> Result<()> {
+        self.config.check()?;
+        self.config.check_extensions(&self.extensions)
     }
 
     /// Joins the cluster of the token in this file.
@@ -74,7 +91,7 @@ impl Node {
 
     /// Runs until TERM or INT. Jobs run on under the keeper.
     pub fn run(self) -> Result<()> {
-        self.config.check()?;
+        self.check()?;
         let _lock = self.home.claim()?;
         // A full disk must not keep an agent from starting.
         if let Err(error) = self.home.link_commands(&self.aliases) {
@@ -124,28 +141,37 @@ impl Node {
         let slots = profile.hardware.capacity.slots;
         info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots, "agent starting");
 
-        // These two are addressed by actors that they themselves need, so their mailboxes come first.
-        let (switchboard, relay) = (Context::<Switchboard>::new(), Context::<Relay>::new());
-        let mail = switchboard.address().recipient();
+        // These three are addressed by actors that they themselves need, so their mailboxes come first.
+        let (switchboard, relay, hub) = (Context::<Switchboard>::new(), Context::<Relay>::new(), Context::<Hub>::new());
+        let (mail, events) = (switchboard.address().recipient(), Events::new(hub.address().recipient()));
         let reporter = Reporter::new(
             identity.manager.clone(),
-            Reporting::new(name.clone(), profile.clone(), sensors::uptime, Instant::now()),
-            Sensors::new(declared).start().recipient(),
+            Reporting::new(name.clone(), profile.clone(), hardware::uptime, Instant::now()),
+            hub.address().recipient(),
+            events.clone(),
             mail.clone(),
             relay.address().recipient(),
-        )
-        .start();
+        );
+        let (load, reporter) = (reporter.load(), start("reporter", reporter));
+        let extensions = Hub::new(
+            self.extensions.clone(),
+            (name.clone(), identity.manager.clone()),
+            move || declared.hardware(),
+            events.clone(),
+            reporter.clone().recipient(),
+            mail.clone(),
+        );
         let credentials = Rc::new(Credentials::new(identity.clone(), config.certificate_lifetime)?);
         let router = Rc::new(Router {
             credentials: credentials.clone(),
             manager_name: identity.manager.clone(),
             manager: identity
                 .is_manager()
-                .then(|| Manager::start(self, &identity, &profile, &mail))
+                .then(|| Manager::start(self, &identity, &profile, &mail, &events))
                 .transpose()?,
-            pool: Pool::new(Limits::default()).start().recipient(),
-            desk: Desk::new(identity.manager.clone(), only_user, mail.clone()).start(),
-            relay: relay.run(Relay::new(
+            pool: start("pool", Pool::new(Limits::default())).recipient(),
+            desk: start("desk", Desk::new(identity.manager.clone(), only_user, mail.clone())),
+            relay: start_in(relay, "relay", Relay::new(
                 name.clone(),
                 mail,
                 switchboard.address().recipient(),
@@ -153,13 +179,14 @@ impl Node {
             )),
             reporter,
             switchboard: switchboard.address(),
+            hub: start_in(hub, "hub", extensions),
         });
         let peers = Rc::new(Peers::new(router.clone()));
         let (me, for_mail, for_links) = (name.clone(), router.clone(), router.clone());
-        switchboard.run(Switchboard::new(
+        start_in(switchboard, "switchboard", Switchboard::new(
             name.clone(),
             (identity.manager.clone(), identity.manager_addresses.clone()),
-            Dialler(peers.clone()).start().recipient(),
+            start("dialler", Dialler(peers.clone())).recipient(),
             move |delivery| for_mail.deliver(&me, None, delivery),
             move |event| for_links.announce(event),
         ));
@@ -176,7 +203,8 @@ impl Node {
         actix::spawn(renewal::maintain(credentials.clone()));
         actix::spawn(credentials.keep_saved(home.clone()));
         actix::spawn(peers.listen(tokio::net::TcpListener::from_std(cluster_port)?));
-        actix::spawn(metrics::serve(tokio::net::TcpListener::from_std(scrapes)?, recorder));
+        let manager = router.manager.as_ref().map(|manager| manager.overview.clone());
+        Pages { recorder, load, reporter: router.reporter.clone().recipient(), manager }.serve(scrapes);
         let clients = home::listen(&home.socket(), 0o666)
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
         actix::spawn(sessions::listen(tokio::net::UnixListener::from_std(clients)?, name, router));

@@ -12,6 +12,7 @@ use fairing_actors::endpoint::{
     Delivery, Dial, Endpoint, Link, LinkError, LinkId, Outbox, Recipients, SwitchboardEvent, TypedInbox,
 };
 use fairing_actors::host::RosterMessage;
+use fairing_actors::supervise;
 use fairing_messages::HostName;
 use fairing_messages::greeting::{Application, Greeting, JoinRefusal, Welcome};
 use fairing_messages::host::HostRecord;
@@ -215,6 +216,7 @@ impl Handler<Dial> for Dialler {
     type Result = ();
 
     fn handle(&mut self, Dial(host, address, id): Dial, _: &mut Context<Self>) {
+        supervise::count_message();
         let peers = self.0.clone();
         actix::spawn(async move {
             if let Err(error) = greeting::in_time(peers.call(&host, address, id)).await {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Recipient, WrapFuture};
 use anyhow::{Context as _, Result};
 use fairing_actors::endpoint::Mail;
+use fairing_actors::extension::Kind;
 use fairing_actors::job::Configure;
 use fairing_actors::settings::Settings;
+use fairing_actors::supervise;
 use fairing_messages::HostName;
 use fairing_messages::request::{Configuration, Refusal, Reply};
 use tokio::sync::watch;
@@ -16,6 +18,7 @@ use crate::config::Config;
 
 pub(super) struct Reloader {
     pub config: Config,
+    pub extensions: Vec<Kind>,
     /// The host whose root is the cluster's root. In a private cluster every host's is.
     pub home_of_root: Option<HostName>,
     pub settings: watch::Sender<Arc<Settings>>,
@@ -51,8 +54,12 @@ impl Handler<Configure> for Reloader {
     type Result = AtomicResponse<Self, ()>;
 
     fn handle(&mut self, Configure { ticket, reload }: Configure, _: &mut Context<Self>) -> Self::Result {
-        let file = self.config.file.clone();
-        let read = move || Config::read(&file.context("the manager was started without --config")?);
+        supervise::count_message();
+        let (file, extensions) = (self.config.file.clone(), self.extensions.clone());
+        let read = move || {
+            let config = Config::read(&file.context("the manager was started without --config")?)?;
+            config.check_extensions(&extensions).map(|()| config)
+        };
         let reading = tokio::task::spawn_blocking(move || reload.then(read).transpose());
         AtomicResponse::new(Box::pin(reading.into_actor(self).map(|read, reloader, _| {
             let reply = read.map_err(Into::into).flatten().and_then(|config| {

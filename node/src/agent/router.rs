@@ -6,6 +6,7 @@ use std::rc::Rc;
 use actix::{Addr, Recipient};
 use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
 use fairing_actors::exec::{Desk, DeskMessage, Relay, RelayMessage, Reporter, ReporterMessage};
+use fairing_actors::extension::{Hub, HubMessage};
 use fairing_actors::host::{HostMessage, RosterMessage};
 use fairing_actors::job::{ReceptionMessage, Ticket};
 use fairing_actors::pool::PoolMessage;
@@ -26,6 +27,7 @@ pub(super) struct Router {
     pub relay: Addr<Relay>,
     pub reporter: Addr<Reporter>,
     pub switchboard: Addr<Switchboard>,
+    pub hub: Addr<Hub>,
 }
 
 impl Router {
@@ -37,6 +39,9 @@ impl Router {
         match (message, &self.manager) {
             (PeerMessage::Step(message), _) => {
                 self.relay.do_send(RelayMessage::Peer(from.clone(), rest.with(message)))
+            }
+            (PeerMessage::Twin(name, bytes), _) => {
+                self.hub.do_send(HubMessage::Twin { from: from.clone(), name, bytes })
             }
             (PeerMessage::Answer(id, answer), _) if from_manager => {
                 self.desk.do_send(DeskMessage::Answer(id, answer))

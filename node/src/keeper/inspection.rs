@@ -41,7 +41,7 @@ fn require(holds: bool, otherwise: Errno) -> io::Result<()> {
 }
 
 /// Whoever can change a hook can act as the agent.
-fn check_hook(path: &Path) -> io::Result<()> {
+pub fn check_hook(path: &Path) -> io::Result<()> {
     require(path.is_absolute(), Errno::INVAL)?;
     let file = path.metadata()?;
     require(file.is_file(), Errno::ACCESS)?;

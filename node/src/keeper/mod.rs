@@ -38,6 +38,7 @@ use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
+pub use self::inspection::check_hook;
 use self::legacy::Legacy;
 use self::scratch::Scratch;
 use self::steward::Steward;
@@ -154,7 +155,7 @@ fn own_user() -> User {
 }
 
 fn now() -> Now {
-    Now { instant: Instant::now(), uptime: crate::sensors::uptime() }
+    Now { instant: Instant::now(), uptime: crate::hardware::uptime() }
 }
 
 impl Keeper {

@@ -56,7 +56,7 @@ pub struct Steward {
 
 impl Steward {
     pub fn new(home: Home, legacy: &Legacy, scratch: Scratch, wording: Wording) -> io::Result<Self> {
-        let cgroups = Cgroups::create(legacy.cgroups.clone(), sensors::processors());
+        let cgroups = Cgroups::create(legacy.cgroups.clone(), hardware::processors());
         let notes = (cgroups.tracking() == Tracking::Subreaper).then(|| Leaders::create(&home));
         Ok(Self {
             notes: notes.transpose()?.map(Arc::new),
@@ -92,7 +92,7 @@ impl Steward {
 
     pub fn configure(&mut self, site: Site) {
         self.binding = Binding::new(&site);
-        let (home, wording, processors) = (self.home.clone(), self.wording, sensors::processors());
+        let (home, wording, processors) = (self.home.clone(), self.wording, hardware::processors());
         let null = File::options().read(true).write(true).open("/dev/null");
         self.surroundings =
             null.ok().map(|null| Arc::new(Surroundings { home, site, null, processors, wording }));

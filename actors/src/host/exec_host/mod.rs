@@ -14,6 +14,7 @@ use fairing_messages::job::{Cause, JobSignal, Outcome, Usage};
 use fairing_messages::keeper::{Condition, Definition, Launch};
 use fairing_messages::report::{Directions, ToHost};
 use fairing_messages::request::{HostChange, Refusal};
+use fairing_messages::settings::Version;
 use fairing_messages::{AttemptId, JobId, KeeperId};
 
 use self::attempts::Expected;
@@ -224,11 +225,17 @@ impl ExecHost {
         by_hand.or_else(|| self.condition.as_ref()?.fault.clone().map(Sidelined::Fault)).or_else(overloaded)
     }
 
+    /// A health check must have its say before the first job. See `Reporting::condition`.
+    fn is_vetted(&self) -> bool {
+        self.settings.hosts.extensions.is_empty()
+            || self.condition.as_ref().is_some_and(|condition| condition.version != Version::default())
+    }
+
     fn status(&self) -> HostStatus {
         let profile = self.record.profile.as_ref().filter(|_| !self.record.is_removed);
         HostStatus {
             capacity: profile.map(|profile| profile.hardware.capacity.clone()).unwrap_or_default(),
-            keeper: self.keeper.filter(|_| self.sidelined().is_none()),
+            keeper: self.keeper.filter(|_| self.sidelined().is_none() && self.is_vetted()),
             is_silent: self.silent_since.is_some() || self.record.is_removed,
             barred: self.record.abandoned.iter().map(|attempt| attempt.task.job).collect(),
         }

@@ -1,6 +1,7 @@
 //! One attempt of a task, from its placement until every host has vacated it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use fairing_messages::job::{Cause, Exit, JobSignal, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
 use fairing_messages::keeper::Launch;
@@ -9,6 +10,7 @@ use fairing_messages::step::StepFailure;
 use fairing_messages::{AttemptId, HostName, JobId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue, Running};
+use crate::extension::Event;
 use crate::host::{Assignment, HostEvent};
 use crate::schedule::Want;
 use crate::share::Holding;
@@ -88,7 +90,9 @@ impl Queue {
             ended: None,
         };
         self.batch.changes.push(Change::Task(record.clone()));
-        self.batch.effects.push(Effect::Started);
+        let (attempt, host) = (record.attempt, record.seats[0].host.clone());
+        let waited = Duration::from_millis(now.0.saturating_sub(job.definition.record.submitted.0));
+        self.batch.effects.push(Effect::Event(Event::Started { attempt, host, waited }));
         let holding = Holding::of(&record.seats);
         self.shares.started(record.attempt, job.account, holding, now);
         self.changed.insert(id);

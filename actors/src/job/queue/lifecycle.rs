@@ -1,10 +1,11 @@
 //! How tasks end for good, and how jobs end with them.
 
-use fairing_messages::job::{Cause, State, TaskRecord, Tries};
+use fairing_messages::job::{Cause, Outcome, State, TaskRecord, Tries};
 use fairing_messages::{AttemptId, IndexSet, JobId, TaskId, Timestamp};
 
 use super::dependencies::Ending;
 use super::{Effect, Job, Queue};
+use crate::extension::Event;
 use crate::store::Change;
 
 impl Queue {
@@ -19,7 +20,8 @@ impl Queue {
             job.standing.first_failure.get_or_insert_with(|| (task.index, outcome.clone()).into());
             job.failed.insert(task.index);
         }
-        self.batch.effects.push(Effect::Ended(outcome.state()));
+        let (tasks, state) = (IndexSet::from_iter([task.index]), outcome.state());
+        self.batch.effects.push(Effect::Event(Event::Ended { job: task.job, tasks, state }));
         record.ended = Some(now);
         self.batch.changes.push(Change::Task(record));
         self.dependents.note(Ending::Task(task));
@@ -66,6 +68,8 @@ impl Queue {
         let Job { standing, ready, .. } = &mut **job;
         standing.unsuccessful += tasks.len();
         standing.first_failure.get_or_insert_with(|| Box::new((first, cause.clone().into())));
+        let state = Outcome::from(cause.clone()).state();
+        self.batch.effects.push(Effect::Event(Event::Ended { job: id, tasks: tasks.clone(), state }));
         standing.withdrawn.push((tasks.clone(), cause));
         ready.iter_mut().for_each(|ready| ready.retain(|&index| !tasks.contains(index)));
         self.dependents.note(Ending::Tasks(id));

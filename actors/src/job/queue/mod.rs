@@ -8,22 +8,25 @@ mod lifecycle;
 mod line;
 mod requests;
 mod steps;
+mod survey;
 mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use fairing_messages::job::{Dependency, JobSpec, Standing, State, TaskRecord};
+use fairing_messages::job::{Dependency, JobSpec, Standing, TaskRecord};
 use fairing_messages::request::{Answer, Obstacle};
 use fairing_messages::{AttemptId, HostName, IndexSet, JobId, JobKey, TaskId, Timestamp};
 
 use self::dependencies::Dependents;
 use self::line::Line;
 use self::steps::Steps;
+pub use self::survey::Survey;
 use self::watchers::Watchers;
 use super::programs::Programs;
 use super::{Dormant, Ticket};
+use crate::extension::Event;
 use crate::host::{Assignment, HostStatus};
 use crate::schedule::{Cluster, Quotas};
 use crate::settings::Settings;
@@ -40,9 +43,7 @@ const SHORT_QUEUE: usize = 1000;
 pub enum Effect {
     Answer(Ticket, Answer),
     Assign(HostName, Assignment),
-    Submitted,
-    Started,
-    Ended(State),
+    Event(Event),
 }
 
 /// The effects may take place only once the changes are on disk.

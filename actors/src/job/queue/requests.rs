@@ -10,6 +10,7 @@ use fairing_messages::share::ShareRequest;
 use fairing_messages::{JobId, TaskId, Timestamp};
 
 use super::{Effect, Job, Queue};
+use crate::extension::Event;
 use crate::job::admission::{self, at_most};
 use crate::job::{Caller, Ticket};
 use crate::store::Change;
@@ -115,7 +116,7 @@ impl Queue {
         let pending = record.spec.array.as_ref().map_or_else(|| (0..1).into(), |array| array.indexes.clone());
         let definition = Arc::new(Definition { record, key, program });
         self.batch.changes.push(Change::Submitted(definition.clone()));
-        self.batch.effects.push(Effect::Submitted);
+        self.batch.effects.push(Effect::Event(Event::Submitted { job: id, user: caller.user.name.clone() }));
         self.remember_key(now, uid, key, id);
         self.insert(definition.into(), Standing { pending, held, ..Standing::default() });
         self.watchers.start_clock(id, clock);

@@ -89,7 +89,7 @@ impl Manager {
                     self.answers.push((ticket.request.session.0 as usize, answer))
                 }
                 Effect::Assign(host, assignment) => assignments.entry(host).or_default().push(assignment),
-                Effect::Submitted | Effect::Started | Effect::Ended(_) => {}
+                Effect::Event(_) => {}
             }
         }
         assignments.into_iter().for_each(|(host, list)| self.post(Letter::ToHost(host, list), agenda));
