@@ -1,5 +1,13 @@
-# Scrapes the agents. `fairing hosts --json` gives each one's address as `metrics`.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
 scrape_configs:
+  # The manager lists every agent. This is its `metrics` address.
   - job_name: fairing
-    static_configs:
-      - targets: ["127.0.0.1:9460"]
+    http_sd_configs:
+      - url: http://127.0.0.1:9460/targets
+        refresh_interval: 15s

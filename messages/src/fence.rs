@@ -68,8 +68,9 @@ pub struct Holdup {
     pub unreachable: Vec<HostName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum FenceError {
     TimedOut { after: Duration, holdup: Holdup },
     RanksExited { ranks: IndexSet, host: HostName },
@@ -78,20 +79,6 @@ pub enum FenceError {
     OutOfSequence { sender: HostName, got: u32, expected: u32 },
     TooManyCollectives { limit: u32 },
     Panicked { host: HostName },
-}
-
-impl FenceError {
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::TimedOut { .. } => "timed_out",
-            Self::RanksExited { .. } => "ranks_exited",
-            Self::TooLarge => "too_large",
-            Self::NoBuffer { .. } => "no_buffer",
-            Self::OutOfSequence { .. } => "out_of_sequence",
-            Self::TooManyCollectives { .. } => "too_many_collectives",
-            Self::Panicked { .. } => "panicked",
-        }
-    }
 }
 
 /// The sequences from `first` to `last` have failed.

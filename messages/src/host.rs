@@ -81,7 +81,10 @@ pub enum Fault {
     Settings(LaunchError),
     /// Several launches in a row have failed, and this is the latest cause.
     Launches(LaunchError),
-    Extension { name: String, reason: String },
+    Extension {
+        name: String,
+        reason: String,
+    },
 }
 
 /// A member of the cluster, as stored.

@@ -150,7 +150,9 @@ impl Config {
         Ok(Self { file: Some(std::path::absolute(path)?), fixed, ..config })
     }
 
-    pub(crate) fn check_extensions(&self, _: &[fairing_actors::extension::Kind]) -> Result<()> {Ok(())}
+    pub(crate) fn check_extensions(&self, _: &[fairing_actors::extension::Kind]) -> Result<()> {
+        Ok(())
+    }
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(
             self.slots.is_none_or(|slots| slots <= MAX_SLOTS),
@@ -249,7 +251,11 @@ impl Config {
             hook_timeout: self.hook_timeout,
             scratch: self.scratch.clone().map(Into::into),
             bind: self.bind,
-            extensions: self.extensions.iter().map(|(name, table)| (name.clone(), table.to_string())).collect(),
+            extensions: self
+                .extensions
+                .iter()
+                .map(|(name, table)| (name.clone(), table.to_string()))
+                .collect(),
         };
         let [a, b, c, d, ..] = digest(&codec::encode(&hosts));
         hosts.version = Version(u32::from_be_bytes([a, b, c, d]).max(1));

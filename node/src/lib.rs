@@ -9,8 +9,8 @@ pub mod sys;
 pub mod token;
 
 mod agent;
-mod gpus;
 mod extensions;
+mod gpus;
 mod hardware;
 mod identity;
 mod job_environment;

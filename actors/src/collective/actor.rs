@@ -119,7 +119,7 @@ impl FenceSupervisor {
                 self.step_server.post(&FromAgent::Fence(group, message), &payload, None)
             }
             Effect::Dropped(reason) => {
-                counter!("fairing_fence_frames_dropped_total", "reason" => reason.label()).increment(1)
+                counter!("fairing_fence_frames_dropped_total", "reason" => <&str>::from(reason)).increment(1)
             }
             Effect::Completed { algorithm, took } => {
                 let at =
@@ -136,7 +136,7 @@ impl FenceSupervisor {
                 self.completed[at].2.record(took);
             }
             Effect::Failed(sequence, error) => {
-                counter!("fairing_fence_resets_total", "reason" => error.label()).increment(1);
+                counter!("fairing_fence_resets_total", "reason" => <&str>::from(&error)).increment(1);
                 warn!(parent: &self.span, sequence, ?error, "fence reset");
             }
         }

@@ -14,7 +14,8 @@ const UP: u32 = 0;
 const DOWN: u32 = 1;
 
 /// Why a frame was dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Dropped {
     WrongSender,
     BadOrigin,
@@ -22,19 +23,6 @@ pub enum Dropped {
     WrongSize,
     Duplicate,
     Stale,
-}
-
-impl Dropped {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::WrongSender => "wrong_sender",
-            Self::BadOrigin => "bad_origin",
-            Self::WrongHop => "wrong_hop",
-            Self::WrongSize => "wrong_size",
-            Self::Duplicate => "duplicate",
-            Self::Stale => "stale",
-        }
-    }
 }
 
 /// Some of the peers, in order.

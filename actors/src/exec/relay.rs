@@ -196,7 +196,8 @@ impl Relay {
         // It may wait long, and must not hold up the link meanwhile. The pool bounds its payload.
         delivery.receipt = None;
         if !self.presence.keep_unexpected(step, SupervisorMessage::Peer(from, delivery), Instant::now()) {
-            counter!("fairing_fence_frames_dropped_total", "reason" => Dropped::Stale.label()).increment(1);
+            counter!("fairing_fence_frames_dropped_total", "reason" => <&str>::from(Dropped::Stale))
+                .increment(1);
         }
         self.count();
         self.wake_by(self.presence.deadline(), ctx);

@@ -67,7 +67,18 @@ impl Reporter {
         steps: Recipient<StepGone>,
     ) -> Self {
         let (alarm, load) = Default::default();
-        Self { manager, reporting, keeper: None, hub, events, load, mail, steps, alarm, _vital: Vital("reporter") }
+        Self {
+            manager,
+            reporting,
+            keeper: None,
+            hub,
+            events,
+            load,
+            mail,
+            steps,
+            alarm,
+            _vital: Vital("reporter"),
+        }
     }
 
     /// The latest, for any thread to read.

@@ -144,7 +144,9 @@ impl Reporting {
     pub fn on_keeper(&mut self, message: FromKeeper) {
         match message {
             FromKeeper::Jobs(report) => self.report(&[Part::Jobs(report)]),
-            FromKeeper::Condition(condition) => self.revise(|reporting| reporting.condition = Some(condition)),
+            FromKeeper::Condition(condition) => {
+                self.revise(|reporting| reporting.condition = Some(condition))
+            }
             FromKeeper::StepGone(step, error) => self.effects.push(Effect::StepGone(step, error)),
         }
     }
@@ -165,8 +167,10 @@ impl Reporting {
     /// The keeper may have its settings from an earlier agent. They count once this one has applied them too.
     fn condition(&self) -> Option<Condition> {
         let Condition { version, confinement, fault } = self.condition.clone()?;
-        let is_applied = |settings: &Arc<HostSettings>| settings.extensions.is_empty() || self.verdict.is_some();
-        let version = if self.settings.as_ref().is_some_and(is_applied) { version } else { Version::default() };
+        let is_applied =
+            |settings: &Arc<HostSettings>| settings.extensions.is_empty() || self.verdict.is_some();
+        let version =
+            if self.settings.as_ref().is_some_and(is_applied) { version } else { Version::default() };
         Some(Condition { version, confinement, fault: fault.or_else(|| self.verdict.clone()?) })
     }
 

@@ -74,7 +74,9 @@ impl<E: Extension> Agent<E> {
 
     /// Replaces this extension's load values. A name that begins with `cluster.` belongs to no host.
     pub fn report(&self, values: impl IntoIterator<Item = (impl Into<String>, f64)>) {
-        self.0.say(Finding::Load(Load::from_iter(values.into_iter().map(|(name, value)| (name.into(), value)))));
+        self.0.say(Finding::Load(Load::from_iter(
+            values.into_iter().map(|(name, value)| (name.into(), value)),
+        )));
     }
 
     /// Starts no more jobs on this host until [`Self::resume`], even if the extension is restarted.

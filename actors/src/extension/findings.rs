@@ -48,7 +48,8 @@ impl Findings {
                 return is_first;
             }
             Finding::Objection(reason) => {
-                say.objection = reason.map(|reason| reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into())
+                say.objection =
+                    reason.map(|reason| reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into())
             }
             Finding::Started => say.is_awaited = false,
             // Its values would go stale, but its objection may well still hold.

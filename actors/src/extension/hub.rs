@@ -31,7 +31,11 @@ pub enum HubMessage {
     /// Asks for a [`ReporterMessage::Reading`].
     Sense,
     Event(Event),
-    Twin { from: HostName, name: String, bytes: Vec<u8> },
+    Twin {
+        from: HostName,
+        name: String,
+        bytes: Vec<u8>,
+    },
     /// By the extension of this generation.
     Found(u64, Finding),
 }
@@ -129,7 +133,8 @@ impl Hub {
         self.settings.send_replace(settings.clone());
         let sections = &settings.extensions;
         for kind in self.kinds.clone() {
-            let section = sections.get(kind.name).cloned().or_else(|| (kind.has_defaults)().then(String::new));
+            let section =
+                sections.get(kind.name).cloned().or_else(|| (kind.has_defaults)().then(String::new));
             if self.running.get(kind.name).map(|running| &running.section) == section.as_ref() {
                 continue;
             }
@@ -142,7 +147,8 @@ impl Hub {
         }
         self.findings.retain(|name| self.running.contains_key(name));
         for name in sections.keys().filter(|name| !self.running.contains_key(name.as_str())) {
-            self.findings.note(name, Finding::Objection(Some("this host's agent was built without it".into())));
+            self.findings
+                .note(name, Finding::Objection(Some("this host's agent was built without it".into())));
         }
         self.events.set_heard(self.running.values().any(|running| running.kind.hears_events));
     }

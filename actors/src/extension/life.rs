@@ -83,7 +83,9 @@ impl<E: Extension> ActorFuture<E> for Feed {
                 Input::Event(event) => extension.on_event(event, ctx),
                 Input::Message(from, bytes) => match codec::decode(&bytes) {
                     Ok(message) => extension.on_message(from, message, ctx),
-                    Err(error) => warn!(extension = E::NAME, host = %from, "dropped a twin's message: {error}"),
+                    Err(error) => {
+                        warn!(extension = E::NAME, host = %from, "dropped a twin's message: {error}")
+                    }
                 },
             }
         }

@@ -8,6 +8,8 @@ mod events;
 mod findings;
 mod hub;
 mod life;
+#[cfg(test)]
+mod tests;
 
 use actix::{Actor, Context};
 use fairing_messages::HostName;

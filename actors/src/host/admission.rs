@@ -11,7 +11,8 @@ use tracing::warn;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// In the order in which they are checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Refused {
     Empty,
     NotAnExecHost,
@@ -19,19 +20,6 @@ pub enum Refused {
     UnknownHost,
     Old,
     Malformed,
-}
-
-impl Refused {
-    fn label(self) -> &'static str {
-        match self {
-            Self::Empty => "empty",
-            Self::NotAnExecHost => "not_an_exec_host",
-            Self::Version => "version",
-            Self::UnknownHost => "unknown_host",
-            Self::Old => "old",
-            Self::Malformed => "malformed",
-        }
-    }
 }
 
 /// The checks that need no state. Clients have no message that could carry a list.
@@ -46,13 +34,13 @@ pub(super) fn check(list: &ReportList, certified_as: &HostName) -> Result<(), Re
 
 pub(super) fn record(from: &HostName, verdict: Result<(), Refused>) {
     static WARNED: Mutex<[Option<Instant>; Refused::Malformed as usize + 1]> = Mutex::new([None; _]);
-    counter!("fairing_reports_total", "outcome" => verdict.map_or_else(Refused::label, |()| "accepted"))
+    counter!("fairing_reports_total", "outcome" => verdict.map_or_else(Into::into, |()| "accepted"))
         .increment(1);
     if let Err(why) = verdict
         && let Ok(mut warned) = WARNED.lock()
         && warned[why as usize].is_none_or(|at| at.elapsed() >= WARN_EVERY)
     {
         warned[why as usize] = Some(Instant::now());
-        warn!(host = %from, reason = why.label(), "refused a report");
+        warn!(host = %from, reason = <&str>::from(why), "refused a report");
     }
 }

@@ -53,7 +53,13 @@ pub struct Jobs {
 
 impl Jobs {
     /// The hosts' actors hear of their recovered jobs here, before any report can reach them.
-    pub fn new(mut queue: Queue, store: Arc<dyn Store>, hosts: Directory, mail: Recipient<Mail>, events: Events) -> Self {
+    pub fn new(
+        mut queue: Queue,
+        store: Arc<dyn Store>,
+        hosts: Directory,
+        mail: Recipient<Mail>,
+        events: Events,
+    ) -> Self {
         let recovered = queue.take_batch(timestamp());
         let jobs = Self {
             queue,

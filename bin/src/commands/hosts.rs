@@ -10,9 +10,9 @@ use clap::{Args, Subcommand};
 use fairing_messages::host::{Enforcer, HostState, HostTraits, HostView, Load, Tracking};
 use fairing_messages::request::{HostChange, Reply, Request};
 use fairing_messages::{HostList, HostName};
+use fairing_node::Node;
 use fairing_node::client::ClientError;
 use fairing_node::config::Config;
-use fairing_node::Node;
 use fairing_node::home::Home;
 use serde::Serialize;
 

@@ -73,8 +73,12 @@ impl Manager {
         let membership = Membership::new(&recovered.hosts, recovered.tokens, recovered.revoked);
         let roster = start_in(roster, "roster", Roster::new(recovered.hosts, membership, mint, shared));
         let actor = Jobs::new(queue, store.clone(), hosts.clone(), mail.clone(), events.clone());
-        let overview =
-            Overview { name: identity.name.clone(), survey: actor.survey(), hosts: hosts.clone(), store: store.clone() };
+        let overview = Overview {
+            name: identity.name.clone(),
+            survey: actor.survey(),
+            hosts: hosts.clone(),
+            store: store.clone(),
+        };
         let jobs = start_in(jobs, "jobs", actor);
         let (directory, queue, latest) = (hosts.clone(), jobs.clone(), current.clone());
         let announce = Box::new(move |config: &Config| {
@@ -82,8 +86,14 @@ impl Manager {
             directory.reconfigure();
             queue.do_send(JobsMessage::Settings(latest.borrow().clone()));
         });
-        let reloader =
-            Reloader { config: node.config.clone(), extensions: node.extensions.clone(), home_of_root, settings, announce, mail: mail.clone() };
+        let reloader = Reloader {
+            config: node.config.clone(),
+            extensions: node.extensions.clone(),
+            home_of_root,
+            settings,
+            announce,
+            mail: mail.clone(),
+        };
         let reception = Reception {
             me: identity.name.clone(),
             settings: current,

@@ -35,10 +35,10 @@ use self::manager::Manager;
 use self::peers::{Dialler, Peers};
 use self::router::Router;
 use crate::config::Config;
+use crate::hardware::Declared;
 use crate::home::{self, Home};
 use crate::identity::Identity;
 use crate::link::listen_on;
-use crate::hardware::Declared;
 use crate::metrics::Pages;
 use crate::{extensions, gpus, hardware, keeper, metrics, step_server, sys};
 
@@ -58,12 +58,23 @@ pub struct Node {
 impl Node {
     /// Without a token, and with no earlier state in `home`, the agent founds a cluster.
     pub fn new(home: Home, config: Config) -> Self {
-        Self { home, config, token: None, private: false, aliases: Vec::new(), extensions: extensions::built_in() }
+        Self {
+            home,
+            config,
+            token: None,
+            private: false,
+            aliases: Vec::new(),
+            extensions: extensions::built_in(),
+        }
     }
 
     /// Adds a type of actor. See `docs/extending.md`.
     pub fn extension<E: Extension>(mut self) -> Self {
-        assert!(self.extensions.iter().all(|kind| kind.name != E::NAME), "two extensions are named {}", E::NAME);
+        assert!(
+            self.extensions.iter().all(|kind| kind.name != E::NAME),
+            "two extensions are named {}",
+            E::NAME
+        );
         self.extensions.push(Kind::of::<E>());
         self
     }
@@ -142,7 +153,8 @@ impl Node {
         info!(host = %name, manager = %identity.manager, %address, metrics = %profile.metrics, slots, "agent starting");
 
         // These three are addressed by actors that they themselves need, so their mailboxes come first.
-        let (switchboard, relay, hub) = (Context::<Switchboard>::new(), Context::<Relay>::new(), Context::<Hub>::new());
+        let (switchboard, relay, hub) =
+            (Context::<Switchboard>::new(), Context::<Relay>::new(), Context::<Hub>::new());
         let (mail, events) = (switchboard.address().recipient(), Events::new(hub.address().recipient()));
         let reporter = Reporter::new(
             identity.manager.clone(),
@@ -171,25 +183,33 @@ impl Node {
                 .transpose()?,
             pool: start("pool", Pool::new(Limits::default())).recipient(),
             desk: start("desk", Desk::new(identity.manager.clone(), only_user, mail.clone())),
-            relay: start_in(relay, "relay", Relay::new(
-                name.clone(),
-                mail,
-                switchboard.address().recipient(),
-                reporter.clone().recipient(),
-            )),
+            relay: start_in(
+                relay,
+                "relay",
+                Relay::new(
+                    name.clone(),
+                    mail,
+                    switchboard.address().recipient(),
+                    reporter.clone().recipient(),
+                ),
+            ),
             reporter,
             switchboard: switchboard.address(),
             hub: start_in(hub, "hub", extensions),
         });
         let peers = Rc::new(Peers::new(router.clone()));
         let (me, for_mail, for_links) = (name.clone(), router.clone(), router.clone());
-        start_in(switchboard, "switchboard", Switchboard::new(
-            name.clone(),
-            (identity.manager.clone(), identity.manager_addresses.clone()),
-            start("dialler", Dialler(peers.clone())).recipient(),
-            move |delivery| for_mail.deliver(&me, None, delivery),
-            move |event| for_links.announce(event),
-        ));
+        start_in(
+            switchboard,
+            "switchboard",
+            Switchboard::new(
+                name.clone(),
+                (identity.manager.clone(), identity.manager_addresses.clone()),
+                start("dialler", Dialler(peers.clone())).recipient(),
+                move |delivery| for_mail.deliver(&me, None, delivery),
+                move |event| for_links.announce(event),
+            ),
+        );
 
         let site = Site {
             name: name.clone(),

@@ -45,8 +45,12 @@ impl Extension for LoadSensors {
     }
 
     fn new(config: Config, agent: Agent<Self>) -> Self {
-        let sensor = |path| Sensor { path, host: agent.host().clone(), program: None, warned: HashSet::new() };
-        Self { sensors: config.programs.into_iter().map(|path| (Some(sensor(path)), Load::new())).collect(), agent }
+        let sensor =
+            |path| Sensor { path, host: agent.host().clone(), program: None, warned: HashSet::new() };
+        Self {
+            sensors: config.programs.into_iter().map(|path| (Some(sensor(path)), Load::new())).collect(),
+            agent,
+        }
     }
 
     fn sense(&mut self, ctx: &mut Context<Self>) {
@@ -83,7 +87,8 @@ impl Sensor {
         program.child.stdin.as_mut().expect("it is piped").write_all(b"\n").await?;
         let mut load = Load::new();
         for _ in 0..MAX_LINES {
-            let line = program.output.line().await?.ok_or(io::Error::other("it ended in the middle of a report"))?;
+            let line =
+                program.output.line().await?.ok_or(io::Error::other("it ended in the middle of a report"))?;
             match line.to_lowercase().as_str() {
                 "" => {}
                 "begin" | "start" => load.clear(),
@@ -146,7 +151,9 @@ mod tests {
 
     #[test]
     fn values_have_grid_engines_units() {
-        for (text, value) in [("3", 3.0), ("-1.5e2", -150.0), ("2k", 2e3), ("1.5M", 1_572_864.0), ("TRUE", 1.0)] {
+        for (text, value) in
+            [("3", 3.0), ("-1.5e2", -150.0), ("2k", 2e3), ("1.5M", 1_572_864.0), ("TRUE", 1.0)]
+        {
             assert_eq!(number(text), Some(value), "{text}");
         }
         assert_eq!(number("1:02:03"), Some(3723.0));

@@ -8,5 +8,9 @@ mod sensors;
 use fairing_actors::extension::Kind;
 
 pub fn built_in() -> Vec<Kind> {
-    vec![Kind::of::<sensors::Sensors>(), Kind::of::<health::Health>(), Kind::of::<load_sensors::LoadSensors>()]
+    vec![
+        Kind::of::<sensors::Sensors>(),
+        Kind::of::<health::Health>(),
+        Kind::of::<load_sensors::LoadSensors>(),
+    ]
 }

@@ -25,7 +25,8 @@ impl Program {
         command.env("FAIRING_HOST", host.as_str()).current_dir("/").process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         // Its file system may hang.
-        tokio::task::spawn_blocking(move || check_hook(&path).and_then(|()| command.spawn()).map(Self::of)).await?
+        tokio::task::spawn_blocking(move || check_hook(&path).and_then(|()| command.spawn()).map(Self::of))
+            .await?
     }
 
     fn of(mut child: Child) -> Self {

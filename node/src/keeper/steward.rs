@@ -31,7 +31,7 @@ use super::{folders, suspension};
 use crate::home::Home;
 use crate::sys::children;
 use crate::sys::processes::Whereabouts;
-use crate::{Wording, sensors};
+use crate::{Wording, hardware};
 
 /// How often to look at jobs that have a memory limit, and to stop what a suspended job has started.
 const WATCH_EVERY: Duration = Duration::from_millis(200);

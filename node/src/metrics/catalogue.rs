@@ -1,9 +1,14 @@
 //! Every series, with its help text and its buckets.
 
 use anyhow::Result;
+use fairing_actors::collective::Dropped;
+use fairing_actors::host::Refused;
 use fairing_actors::store::timestamp;
-use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
+use fairing_messages::fence::FenceError;
+use fairing_messages::job::State;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use strum::VariantNames;
 
 const BRIEF: &[f64] = &[1e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0, 300.0];
 const LONG: &[f64] = &[0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0, 604_800.0];
@@ -55,6 +60,28 @@ pub fn install() -> Result<PrometheusHandle> {
     COUNTERS.iter().for_each(|&(name, help)| describe_counter!(name, help));
     GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
     HISTOGRAMS.iter().for_each(|&(name, _, help)| describe_histogram!(name, help));
+    start_at_zero();
     gauge!("fairing_start_time_seconds").set(timestamp().0 as f64 / 1e3);
     Ok(handle)
+}
+
+/// Prometheus sees no increase in a counter that first appears with 1, and so would miss a rare event.
+fn start_at_zero() {
+    use State::*;
+    let endings = [Completed, Failed, Cancelled, Timeout, OutOfMemory, Lost].map(State::name);
+    for (name, label, values) in [
+        ("fairing_tasks_ended_total", "state", &endings[..]),
+        ("fairing_reports_total", "outcome", Refused::VARIANTS),
+        ("fairing_fence_resets_total", "reason", FenceError::VARIANTS),
+        ("fairing_fence_frames_dropped_total", "reason", Dropped::VARIANTS),
+    ] {
+        values.iter().for_each(|&value| counter!(name, label => value).increment(0));
+    }
+    for name in
+        ["fairing_jobs_submitted_total", "fairing_tasks_started_total", "fairing_connections_refused_total"]
+    {
+        counter!(name).increment(0);
+    }
+    gauge!("fairing_steps").set(0);
+    gauge!("fairing_fence_unexpected_frames").set(0);
 }

@@ -22,7 +22,9 @@ pub fn targets(views: &[HostView], manager: &HostName, reached_at: SocketAddr) -
 fn scrape_address(&Profile { address, metrics, .. }: &Profile, manager_ip: Option<IpAddr>) -> SocketAddr {
     let is_elsewhere = !address.ip().is_loopback() && Some(address.ip()) != manager_ip;
     match metrics.ip() {
-        ip if ip.is_unspecified() || ip.is_loopback() && is_elsewhere => (address.ip(), metrics.port()).into(),
+        ip if ip.is_unspecified() || ip.is_loopback() && is_elsewhere => {
+            (address.ip(), metrics.port()).into()
+        }
         _ => metrics,
     }
 }

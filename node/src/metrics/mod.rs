@@ -60,7 +60,8 @@ impl Pages {
     }
 
     async fn accept(self: Rc<Self>, listener: TcpListener) {
-        let (scrapes, mut upkeep) = (Arc::new(Semaphore::new(MAX_SCRAPES)), tokio::time::interval(UPKEEP_EVERY));
+        let (scrapes, mut upkeep) =
+            (Arc::new(Semaphore::new(MAX_SCRAPES)), tokio::time::interval(UPKEEP_EVERY));
         loop {
             tokio::select! {
                 _ = upkeep.tick() => self.recorder.run_upkeep(),
@@ -92,10 +93,16 @@ impl Pages {
                 None => (StatusCode::OK, TEXT, "ok\n".into()),
                 Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, trouble + "\n"),
             },
-            ("/targets", Some(Overview { name, hosts, .. })) => {
-                (StatusCode::OK, "application/json", discovery::targets(&hosts.views(), name, reached_at).to_string())
-            }
-            _ => (StatusCode::NOT_FOUND, TEXT, "there are /metrics, /healthz and, on the manager, /targets\n".into()),
+            ("/targets", Some(Overview { name, hosts, .. })) => (
+                StatusCode::OK,
+                "application/json",
+                discovery::targets(&hosts.views(), name, reached_at).to_string(),
+            ),
+            _ => (
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "there are /metrics, /healthz and, on the manager, /targets\n".into(),
+            ),
         }
     }
 

@@ -35,8 +35,13 @@ fn family<V: ToString>(
 }
 
 fn queue(&Survey { pending, blocked, held, running, suspended, oldest, ref occupancy, .. }: &Survey) {
-    let tasks =
-        [("pending", pending), ("blocked", blocked), ("held", held), ("running", running), ("suspended", suspended)];
+    let tasks = [
+        ("pending", pending),
+        ("blocked", blocked),
+        ("held", held),
+        ("running", running),
+        ("suspended", suspended),
+    ];
     family("fairing_tasks", "Tasks that have not ended.", "state", tasks.map(|(state, n)| (state, n as f64)));
     describe_gauge!("fairing_oldest_pending_job_age_seconds", "Since its submission, or 0 if there is none.");
     gauge!("fairing_oldest_pending_job_age_seconds")
@@ -46,7 +51,12 @@ fn queue(&Survey { pending, blocked, held, running, suspended, oldest, ref occup
         ("fairing_memory_bytes", "The memory that jobs can reserve.", &occupancy.memory),
         ("fairing_gpus", "The cluster's GPUs.", &occupancy.gpus),
     ] {
-        family(name, help, "state", [("used", used as f64), ("free", free as f64), ("unavailable", unavailable as f64)]);
+        family(
+            name,
+            help,
+            "state",
+            [("used", used as f64), ("free", free as f64), ("unavailable", unavailable as f64)],
+        );
     }
 }
 
@@ -63,7 +73,8 @@ fn shares(survey: &Survey) {
 }
 
 fn hosts(views: &[HostView]) {
-    let count = |state: HostState| (state.name(), views.iter().filter(|view| view.state == state).count() as f64);
+    let count =
+        |state: HostState| (state.name(), views.iter().filter(|view| view.state == state).count() as f64);
     let states = [HostState::Up, HostState::Draining, HostState::Unknown];
     family("fairing_hosts", "The cluster's hosts.", "state", states.map(count));
     describe_gauge!("fairing_host_state", "1 for the state that each host is in.");

@@ -22,12 +22,14 @@ pub struct Host {
     namespace: Option<Namespace>,
     keeps_mounts: bool,
     mounts: Option<String>,
+    program: PathBuf,
 }
 
 impl Host {
     pub fn new(name: impl Into<String>, slots: u32) -> Self {
         let (config, environment, user, namespace, keeps_mounts, mounts) = Default::default();
-        Self { name: name.into(), slots, config, environment, user, namespace, keeps_mounts, mounts }
+        let (name, program) = (name.into(), "fairing".into());
+        Self { name, slots, config, environment, user, namespace, keeps_mounts, mounts, program }
     }
 
     /// Adds a line to its configuration file.
@@ -134,7 +136,7 @@ impl Agent {
                 let unshare = sandbox.command("unshare").words("-m sh -ec");
                 (unshare.arg(format!("{script}; exec fairing \"$@\"")).arg("sh"), Ipv4Addr::LOCALHOST)
             }
-            (None, None) => (sandbox.command("fairing"), Ipv4Addr::LOCALHOST),
+            (None, None) => (sandbox.command(&self.host.program), Ipv4Addr::LOCALHOST),
         };
         let mut command = self
             .on_host(command)
@@ -210,11 +212,16 @@ impl Agent {
     }
 
     #[track_caller]
-    pub fn metrics(&self) -> Metrics {
+    pub fn metrics_address(&self) -> SocketAddr {
         // The manager knows the address too, but may be down, or not have heard of a restart.
         let log = self.log();
         let logged = log.split_whitespace().rev().find_map(|field| field.strip_prefix("metrics="));
-        let address: SocketAddr = logged.expect("RUST_LOG must let `info` through").parse().unwrap();
+        logged.expect("RUST_LOG must let `info` through").parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        let address = self.metrics_address();
         match &self.host.namespace {
             Some(namespace) => namespace.enter(|| Metrics::scrape(address)),
             None => Metrics::scrape(address),

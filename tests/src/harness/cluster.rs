@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::command::tail;
 use super::wait::{DEADLINE, poll};
-use super::{Agent, Command, Host, HostRow, Job, Process, Sandbox, wait_for, wait_until};
+use super::{Agent, Command, Finished, Host, HostRow, Job, Process, Sandbox, wait_for, wait_until};
 
 const IDLE_GAUGES: [&str; 5] = [
     "fairing_jobs_live",
@@ -123,6 +123,26 @@ impl Cluster {
     #[track_caller]
     pub fn hosts(&self) -> Vec<HostRow> {
         self.fairing("hosts").json()
+    }
+
+    #[track_caller]
+    pub fn host(&self, name: &str) -> HostRow {
+        self.hosts().into_iter().find(|host| host.name == name).expect("there is no such host")
+    }
+
+    /// Waits until the host is in this state, with this in its reason.
+    #[track_caller]
+    pub fn await_host(&self, name: &str, state: &str, reason: &str) {
+        let fits =
+            |host: &HostRow| host.state == state && host.reason.as_deref().unwrap_or("").contains(reason);
+        let found = poll(DEADLINE, || Some(self.host(name)).filter(fits));
+        assert!(found.is_some(), "expected {state} with {reason:?}: {:?}", self.host(name));
+    }
+
+    /// Replaces the manager's file, and has it read again.
+    pub fn reconfigure(&self, text: impl AsRef<[u8]>) -> Finished {
+        std::fs::write(self.agents[0].folder().join("config.toml"), text).unwrap();
+        self.fairing("config reload").run()
     }
 
     /// Every job, ended or not.

@@ -31,7 +31,7 @@ pub use nix::sys::signal::Signal;
 pub use self::agent::{Agent, Host};
 pub use self::cluster::Cluster;
 pub use self::command::{Command, Finished, Running, User};
-pub use self::metrics::Metrics;
+pub use self::metrics::{Metrics, http_get};
 pub use self::network::{Namespace, Network};
 pub use self::peer::{Invitation, Peer, PeerLink};
 pub use self::processes::Process;
