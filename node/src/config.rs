@@ -1,5 +1,7 @@
 //! An agent's settings. Every key is optional, and the command line overrides the file.
 
+mod sections;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -29,6 +31,8 @@ pub struct Config {
     /// Where it was read from.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    #[serde(skip)]
+    pub text: String,
     /// What the file said of the keys that are read only at the start.
     #[serde(skip)]
     pub fixed: Vec<(&'static str, String)>,
@@ -91,6 +95,7 @@ impl Default for Config {
         } = Rules::default();
         Self {
             file: None,
+            text: String::new(),
             fixed: Vec::new(),
             name: None,
             slots: None,
@@ -147,12 +152,9 @@ impl Config {
             ("certificate_lifetime", certificate_lifetime),
         ];
         let fixed = fixed.map(|(key, value)| (key, format!("{value:?}"))).into();
-        Ok(Self { file: Some(std::path::absolute(path)?), fixed, ..config })
+        Ok(Self { file: Some(std::path::absolute(path)?), text, fixed, ..config })
     }
 
-    pub(crate) fn check_extensions(&self, _: &[fairing_actors::extension::Kind]) -> Result<()> {
-        Ok(())
-    }
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(
             self.slots.is_none_or(|slots| slots <= MAX_SLOTS),
