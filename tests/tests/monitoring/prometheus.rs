@@ -68,7 +68,7 @@ impl Prometheus {
 
 #[test]
 fn prometheus_finds_every_agent_and_every_panel_has_data() {
-    let cluster = Cluster::start(3, 2);
+    let cluster = Cluster::start(3, 3);
     let prometheus = Prometheus::start(&cluster);
     wait_until("three targets", || prometheus.query("up == 1").len() == 3);
     let hosts =
