@@ -32,6 +32,11 @@ impl Host {
         Self { name, slots, config, environment, user, namespace, keeps_mounts, mounts, program }
     }
 
+    /// A binary that has been built with extensions.
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
     /// Adds a line to its configuration file.
     pub fn config(self, line: impl AsRef<str>) -> Self {
         Self { config: self.config + line.as_ref() + "\n", ..self }
