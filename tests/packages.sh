@@ -40,6 +40,8 @@ install_without_services() {
     for package; do
         if [[ -e /lib/systemd/system/$package.service ]] && command -v systemctl >/dev/null; then
             systemctl disable --quiet "$package"
+        elif [[ -e /etc/init.d/$package ]]; then
+            update-rc.d "$package" disable
         fi
     done
 }
