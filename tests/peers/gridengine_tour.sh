@@ -59,10 +59,11 @@ tour 'qsub -cwd sleep.sh' 'qsub -terse -cwd -N a_rather_long_job_name sleep.sh'
 running 2
 tour 'qsub -cwd -t 1-10 -N arr sleep.sh'
 running 4
-tour 'qsub -terse -cwd -t 2-20:3 -tc 2 sleep.sh' 'qsub -h -cwd -N held sleep.sh' 'qsub -cwd -b y /bin/sleep 600' \
+tour 'qsub -terse -cwd -t 2-21:3 -tc 2 sleep.sh' 'qsub -h -cwd -N held sleep.sh' 'qsub -cwd -b y /bin/sleep 600' \
     'qsub -cwd -hold_jid 1 -N after sleep.sh' 'echo sleep 600 | qsub -cwd' 'qsub directives.sh one two'
 tour qstat "qstat -u '*' -f" 'qstat -u nobody' 'qstat -s r' 'qstat -s p' 'qstat -s h' 'qstat -s rs' 'qstat -g d' \
     'qstat -g c' 'qstat -g c -xml' 'qstat -r' 'qstat -xml' 'qstat -f -xml' 'qstat -r -xml' 'qstat -q all.q -s r' \
+    'qstat -F slots,arch -s r' 'qhost -F arch | tail -n +5' \
     'qhost -q -j | tail -n +5' 'qhost -j | tail -n +5'
 for job in 1 arr 4 7 9; do details "$job"; done
 
@@ -86,7 +87,7 @@ account 11
 await '[[ $(qacct -j 12 | grep -c taskid) == 3 ]]'
 account 12
 
-for options in '' '-V -A books' '-t 3-3 -v GIVEN=a=b' '-pe smp 2' '-pe mpi 4 -i say.sh'; do
+for options in '' '-V -A books' '-t 3-4:5 -v GIVEN=a=b' '-pe smp 2' '-pe mpi 4 -i say.sh'; do
     tour "rm -f env.out; qsub -cwd -sync y -j y -o env.out $options env.sh" 'cat env.out'
 done
 

@@ -10,7 +10,7 @@ pub(super) const MAX_NAME_BYTES: usize = 1024;
 const MAX_PATH_BYTES: usize = 4096;
 /// Arguments and environment together. Linux itself takes no more.
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
-const MAX_ARRAY_TASKS: usize = 100_000_000;
+pub const MAX_ARRAY_TASKS: usize = 100_000_000;
 const MAX_NOTE_BYTES: usize = 64 << 10;
 const MAX_NEEDS: usize = 256;
 const MAX_DEPENDENCIES: usize = 100_000;

@@ -65,3 +65,11 @@ fn a_parallel_environment_lays_out_the_slots() {
     assert_eq!(cluster.shell("qconf -spl").ok(), "mpi\norte\npairs\nsmp\nthreads\n");
     assert!(cluster.shell("qconf -sp pairs").ok().contains("\nallocation_rule    2\n"));
 }
+
+#[test]
+fn an_array_knows_its_range_as_it_was_written() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("job.sh", "echo $SGE_TASK_ID of $SGE_TASK_FIRST-$SGE_TASK_LAST:$SGE_TASK_STEPSIZE");
+    assert_eq!(output_of(&cluster, "-t 1-10:5 job.sh"), "1 of 1-10:5\n6 of 1-10:5\n");
+    assert_eq!(output_of(&cluster, "-t 2-3:5 job.sh"), "2 of 2-3:5\n");
+}

@@ -54,3 +54,17 @@ fn an_agent_that_does_not_answer_is_a_failure_and_no_empty_list() {
         assert_eq!(command.stdout, "", "{line}");
     }
 }
+
+#[test]
+fn a_host_shows_what_it_has_left_and_the_cluster_its_settings() {
+    let config =
+        "gpus = 2\nhosts.n1 = { features = ['ssd'], consumables.disk = 9 }\nlimits.users.default.jobs = 7";
+    let cluster = Cluster::start_with(1, 4, |host| host.config(config));
+    let id = cluster.shell("qsub -terse -pe smp 3 -l gpu=1,disk=4 -b y sleep 600").id();
+    cluster.await_state(id, "running");
+    let queues = cluster.shell("qstat -F s,gpu,disk,ssd | grep :.*=").ok();
+    assert_eq!(queues, "\thf:ssd=1.000000\n\tqc:slots=1\n\thc:gpu=1\n\thc:disk=5\n");
+    assert!(cluster.shell("qhost -F gpu").ok().ends_with("\n    Host Resource(s):      hc:gpu=1\n"));
+    let settings = cluster.shell("qconf -sconf -ssconf").ok();
+    assert_eq!(["max_u_jobs", "halftime"].map(|name| field(&settings, name)), ["7", "168"]);
+}

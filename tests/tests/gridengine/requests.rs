@@ -58,7 +58,10 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
         ("-q all.q@n2", "all.q n2"),
         ("-q '*@@ssd'", "all.q n3"),
         ("-l ssd -l licence=2", "all.q n3"),
+        ("-l ssd=1", "all.q n3"),
         ("-l 'h=!(n1|n3)'", "all.q n2"),
+        ("-l 'h=n*&!n1&!n3'", "all.q n2"),
+        ("-q all.q@n1,all.q@n3 -l 'h=n2|n3'", "all.q n3"),
     ] {
         assert_eq!(output_of(&cluster, &format!("{options} -b y echo '$QUEUE $HOSTNAME'")).trim_end(), place);
     }
@@ -67,6 +70,8 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
         ("-l nvme", "nvme"),
         ("-l h_cpu=60", "does not support the resource \"h_cpu\""),
         ("-q short,all.q", "one queue"),
+        ("-l 'h=gpu*'", "no host fits"),
+        ("-l 'h=!n1|n2'", "not a choice of hosts"),
         ("-now y", "-now y"),
     ] {
         cluster.shell(format!("qsub {options} -b y true")).run().exits(1).says(cause);
@@ -88,5 +93,6 @@ fn a_job_waits_for_ids_and_names_that_have_existed() {
     cluster.fairing("wait 3 4").ok();
     assert_eq!(output_of(&cluster, "-hold_jid first,1 -b y echo ran"), "ran\n");
     cluster.shell("qsub -hold_jid 99 -b y true").run().exits(1).says("no job 99");
+    cluster.shell("qsub -hold_jid \"$unset\" -b y true").run().exits(2).says("a value is empty in -hold_jid");
     cluster.shell("qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");
 }

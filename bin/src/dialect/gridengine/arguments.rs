@@ -92,6 +92,10 @@ impl Table {
                     None if !is_optional => {
                         return Err(misuse(format!("{command}: a value is missing in {usage}")));
                     }
+                    // A variable that was not set must not silently undo a dependency or a limit.
+                    Some(value) if value.is_empty() && word != "-C" => {
+                        return Err(misuse(format!("{command}: a value is empty in {usage}")));
+                    }
                     value => values.extend(value),
                 }
             }

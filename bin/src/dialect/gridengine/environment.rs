@@ -11,7 +11,7 @@ use fairing_node::home::Home;
 use fairing_node::{Facts, Greeting};
 
 use super::request::Request;
-use super::{notes, site, values};
+use super::{notes, site};
 
 pub const USUAL_SHELL: &str = "/bin/sh";
 const USUAL_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
@@ -56,10 +56,8 @@ pub fn select(program: &mut Program, request: &Request) {
 /// Those that a job's script and its steps both get.
 fn describe(record: &JobRecord, task: TaskId, hosts: usize, root: &Path, directory: &Path) -> Variables {
     let spec = &record.spec;
-    let numbers = spec.array.as_ref().map(|array| values::bounds(&array.indexes));
-    let number = |of: fn([u32; 3]) -> u32| {
-        numbers.map_or("undefined".into(), |numbers| of(numbers).to_string().into())
-    };
+    let range = notes::task_range(spec);
+    let number = |number: Option<u32>| number.map_or("undefined".into(), |number| number.to_string().into());
     let mut variables: Variables = [
         ("ARC", ARCH.into()),
         ("ENVIRONMENT", "BATCH".into()),
@@ -78,10 +76,10 @@ fn describe(record: &JobRecord, task: TaskId, hosts: usize, root: &Path, directo
         ("SGE_CWD_PATH", directory.into()),
         ("SGE_O_HOST", record.origin.as_str().into()),
         ("SGE_ROOT", root.into()),
-        ("SGE_TASK_FIRST", number(|[first, ..]| first)),
-        ("SGE_TASK_ID", numbers.map_or("undefined".into(), |_| task.index.to_string().into())),
-        ("SGE_TASK_LAST", number(|[_, last, _]| last)),
-        ("SGE_TASK_STEPSIZE", number(|[.., step]| step)),
+        ("SGE_TASK_FIRST", number(range.map(|range| range.first))),
+        ("SGE_TASK_ID", number(range.map(|_| task.index))),
+        ("SGE_TASK_LAST", number(range.map(|range| range.last))),
+        ("SGE_TASK_STEPSIZE", number(range.map(|range| range.step))),
     ]
     .map(|(name, value): (&str, OsString)| (name.into(), value))
     .into();

@@ -1,6 +1,7 @@
 //! Grid Engine's commands and files.
 
 mod arguments;
+mod complexes;
 mod directives;
 mod environment;
 mod exports;
@@ -9,6 +10,7 @@ mod jobs;
 mod names;
 mod notes;
 mod paths;
+mod places;
 mod qacct;
 mod qconf;
 mod qhost;

@@ -6,6 +6,7 @@ use std::path::Path;
 use fairing_messages::job::{Dialect, JobSpec};
 
 use super::request::Request;
+use super::values::TaskRange;
 
 pub const SCRIPT: &str = "script";
 /// Where it was submitted from.
@@ -15,6 +16,7 @@ pub const DIRECTORY: &str = "cwd";
 pub const NOTIFY: &str = "notify";
 pub const PARALLEL: &str = "pe";
 const RANGE: &str = "slots";
+const TASKS: &str = "tasks";
 const ACCOUNT: &str = "account";
 
 pub fn write(
@@ -32,6 +34,7 @@ pub fn write(
         (NOTIFY, request.notify.then(String::new)),
         (PARALLEL, parallel),
         (RANGE, range.filter(|range| range.contains('-')).map(Into::into)),
+        (TASKS, request.tasks.map(|range| range.to_string())),
         (ACCOUNT, request.account.clone()),
     ];
     let notes = notes.into_iter().filter_map(|(key, note)| Some((key.into(), note?))).collect();
@@ -44,6 +47,11 @@ pub fn get<'a>(spec: &'a JobSpec, key: &str) -> Option<&'a str> {
 
 pub fn account(spec: &JobSpec) -> &str {
     get(spec, ACCOUNT).unwrap_or("sge")
+}
+
+pub fn task_range(spec: &JobSpec) -> Option<TaskRange> {
+    let asked = get(spec, TASKS).and_then(|range| range.parse().ok());
+    spec.array.as_ref().map(|array| asked.unwrap_or_else(|| TaskRange::around(&array.indexes)))
 }
 
 pub fn slots(spec: &JobSpec) -> u64 {

@@ -170,7 +170,7 @@ fn carry_out(manager: &mut Manager, out: &mut impl Write, verb: &str, argument: 
             manager.edit(Edit::ClearUsage)?;
             announce("cleared the usage of all users and projects".into());
         }
-        _ => return setup::show(out, &connect()?.cluster()?, verb, &list),
+        _ => setup::show(out, &mut connect()?, verb, &list)?,
     }
     Ok(0)
 }

@@ -8,6 +8,7 @@ use fairing_messages::host::HostView;
 use fairing_messages::job::Seat;
 use fairing_messages::request::{Filter, Scope};
 
+use super::complexes::{self, Complex};
 use super::jobs::{self, Line};
 use super::selection;
 use super::site::{self, Instance};
@@ -36,6 +37,7 @@ const TOPOLOGY: std::ops::Range<usize> = 2..5;
 struct Block<'a> {
     name: &'a str,
     values: [String; 10],
+    complexes: Vec<&'a Complex>,
     instances: Vec<&'a Instance<'a>>,
     jobs: Vec<(&'a Line<'a>, &'a Seat)>,
 }
@@ -53,14 +55,28 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     let page = page.transpose()?.unwrap_or_default();
     let lines = jobs::lines(&page, false);
     let instances = if parsed.has("-q") { site::instances(&cluster) } else { Vec::new() };
+    let complexes = parsed.has("-F").then(|| complexes::read(&mut client, &cluster, &parsed.list("-F")));
+    let complexes = complexes.transpose()?.unwrap_or_default();
 
-    let global = Block { name: "global", values: values(None), instances: Vec::new(), jobs: Vec::new() };
+    let global = Block {
+        name: "global",
+        values: values(None),
+        complexes: Vec::new(),
+        instances: Vec::new(),
+        jobs: Vec::new(),
+    };
     let hosts = site::execution_hosts(&cluster)
         .filter(|host| chosen.is_empty() || any_matches(&chosen, host.name.as_str()));
     let mut blocks = [global].into_iter().chain(hosts.map(|host| {
         Block {
             name: host.name.as_str(),
             values: values(Some(host)),
+            complexes: complexes
+                .get(&host.name)
+                .into_iter()
+                .flatten()
+                .filter(|one| one.kind != "qc")
+                .collect(),
             instances: instances.iter().filter(|instance| instance.host.name == host.name).collect(),
             jobs: (lines.iter())
                 .filter_map(|line| Some((line, line.seats().iter().find(|seat| seat.host == host.name)?)))
@@ -77,7 +93,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     } else {
         let header = row("HOSTNAME", &COLUMNS.map(|(title, ..)| title.into()), &shown);
         writeln!(out, "{header}\n{}", "-".repeat(header.len()))?;
-        blocks.try_for_each(|block| block.write_text(&mut out, &shown))?;
+        blocks.try_for_each(|block| block.write_text(&mut out, &shown, !parsed.list("-F").is_empty()))?;
     }
     Ok(out.flush().map(|()| 0)?)
 }
@@ -111,8 +127,12 @@ fn row(name: &str, values: &[String; 10], shown: &[usize]) -> String {
 }
 
 impl Block<'_> {
-    fn write_text(&self, out: &mut impl Write, shown: &[usize]) -> io::Result<()> {
+    fn write_text(&self, out: &mut impl Write, shown: &[usize], has_caption: bool) -> io::Result<()> {
         writeln!(out, "{}", row(self.name, &self.values, shown))?;
+        for (at, Complex { kind, name, value }) in self.complexes.iter().enumerate() {
+            let caption = if at == 0 && has_caption { "    Host Resource(s):   " } else { "" };
+            writeln!(out, "{caption}   {kind}:{name}={value}")?;
+        }
         for instance in &self.instances {
             let (queue, occupancy) = (site::queue_name(instance.queue), instance.occupancy());
             writeln!(out, "   {queue:20} {:5} {occupancy:13} {}", site::QUEUE_TYPE, instance.states())?;
@@ -142,6 +162,9 @@ impl Block<'_> {
             shown.iter().try_for_each(|&at| {
                 xml.labelled("hostvalue", &[("name", COLUMNS[at].1)], &self.values[at])
             })?;
+            for Complex { kind, name, value } in &self.complexes {
+                xml.labelled("resourcevalue", &[("name", name), ("dominance", kind)], value)?;
+            }
             for instance in &self.instances {
                 let values = [
                     ("qtype_string", site::QUEUE_TYPE.into()),

@@ -17,7 +17,7 @@ use nix::sys::signal::Signal;
 use super::arguments::Parsed;
 use super::request::Request;
 use super::tables::QSUB;
-use super::{Complaint, directives, environment, paths, remark, values};
+use super::{Complaint, directives, environment, paths, remark};
 use crate::commands::{connect, launch};
 use crate::{script, wording};
 
@@ -28,8 +28,7 @@ const FROM_STDIN: &str = "STDIN";
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     let (mut client, id, request, spec) = submit(QSUB.parse(arguments)?).map_err(unable)?;
-    let tasks =
-        spec.array.map(|array| format!(".{}", values::whole_range(&array.indexes))).unwrap_or_default();
+    let tasks = request.tasks.map(|range| format!(".{range}")).unwrap_or_default();
     // From the moment that the id is out, an interrupt must take the job with it.
     let interrupts = request.waits.then(|| Signals::catch_unless_nohup(&[Signal::SIGINT, Signal::SIGTERM]));
     let kind = if tasks.is_empty() { "job" } else { "job-array" };
@@ -60,7 +59,7 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
     let mut foreseen = request.clone();
     foreseen.take(&options)?;
     let script = (!foreseen.is_binary).then(|| read_script(command.first())).transpose()?;
-    ensure!(script.is_some() || !command.is_empty(), "-b y needs a command");
+    ensure!(script.is_some() || command.first().is_some_and(|word| !word.is_empty()), "-b y needs a command");
     if command.first().is_none_or(|path| path == "-") {
         command.splice(..command.len().min(1), [FROM_STDIN.into()]);
     }

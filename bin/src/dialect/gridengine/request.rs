@@ -6,15 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fairing_messages::Timestamp;
 use fairing_messages::job::{Array, JobSpec, Warning};
 use fairing_messages::request::Alteration;
-use fairing_messages::{IndexSet, Timestamp};
 use fairing_node::client::Client;
 use nix::sys::signal::Signal;
 
 use super::arguments::Given;
-use super::values::{parse_moment, parse_tasks};
-use super::{directives, exports, notes, resources, selection, site};
+use super::resources::full_name;
+use super::site::Site;
+use super::values::{TaskRange, parse_moment};
+use super::{directives, exports, notes, places, resources, selection};
 use crate::commands::launch;
 
 /// Most programs die of the notice, so it must not cost them much of their time.
@@ -32,7 +34,7 @@ pub struct Request {
     pub parallel: Option<(String, String)>,
     priority: Option<i32>,
     begin: Option<Timestamp>,
-    tasks: Option<IndexSet>,
+    pub tasks: Option<TaskRange>,
     task_limit: Option<u32>,
     after: Vec<String>,
     after_each: Vec<String>,
@@ -123,7 +125,7 @@ impl Request {
             "-l" => {
                 for item in given.list().iter().flat_map(|item| item.split_whitespace()) {
                     let (name, value) = item.split_once('=').unwrap_or((item, "true"));
-                    self.resources.retain(|(earlier, _)| earlier != name);
+                    self.resources.retain(|(earlier, _)| full_name(earlier) != full_name(name));
                     self.resources.push((name.into(), value.into()));
                 }
             }
@@ -139,7 +141,7 @@ impl Request {
             "-r" => self.rerun = given.is_yes()?,
             "-shell" => self.without_shell = !given.is_yes()?,
             "-sync" => self.waits = given.is_yes()?,
-            "-t" => self.tasks = Some(parse_tasks(&text())?),
+            "-t" => self.tasks = Some(text().parse()?),
             "-tc" => self.task_limit = Some(text().parse().ok().context("-tc takes a number of tasks")?),
             "-terse" => self.terse = true,
             "-v" => self.variables.extend(exports::parse(given.values[0].as_bytes())?),
@@ -160,7 +162,7 @@ impl Request {
         self.tasks.is_some()
     }
 
-    pub fn alteration(&self, client: &mut Client) -> Result<Alteration> {
+    pub fn alteration(&self, site: &mut Site<'_>) -> Result<Alteration> {
         let mut asked = Alteration {
             name: self.name.clone(),
             project: self.project.clone(),
@@ -171,27 +173,31 @@ impl Request {
             ..Alteration::default()
         };
         if let Some((name, range)) = &self.parallel {
-            resources::spread(&mut asked, site::parallel_environment(client, name)?.1, range)?;
+            resources::spread(&mut asked, site.parallel_environment(name)?.1, range)?;
         }
-        resources::choose_queue(&mut asked, &self.queues)?;
-        resources::request(&mut asked, &self.resources)?;
+        places::choose_queue(site, &mut asked, &self.queues)?;
+        resources::request(site, &mut asked, &self.resources)?;
         if self.notify && asked.warning.is_none() && asked.wish.time > Some(NOTICE) {
             asked.warning = Some(Warning { signal: (Signal::SIGUSR2 as u8).into(), before: NOTICE });
         }
-        asked.queue = asked.queue.map(|queue| site::native_queue(client, queue)).transpose()?;
         Ok(asked)
     }
 
     /// Without its files. `program` names it, unless `-N` has.
     pub fn spec(&self, client: &mut Client, program: &OsString, directory: &Path) -> Result<JobSpec> {
-        let asked = self.alteration(client)?;
+        let mut site = Site::new(client);
+        let asked = self.alteration(&mut site)?;
         let parallel = match &self.parallel {
-            Some((name, range)) => Some((site::parallel_environment(client, name)?.0, range.as_str())),
+            Some((name, range)) => Some((site.parallel_environment(name)?.0, range.as_str())),
             None => None,
         };
         Ok(JobSpec {
-            array: self.tasks.clone().map(|indexes| Array { indexes, limit: asked.array_limit }),
-            after: selection::predecessors(client, &self.after, &self.after_each)?,
+            array: self
+                .tasks
+                .map(|range| range.indexes())
+                .transpose()?
+                .map(|indexes| Array { indexes, limit: asked.array_limit }),
+            after: selection::predecessors(site.client, &self.after, &self.after_each)?,
             rerun: self.rerun,
             dialect: Some(notes::write(self, parallel, program, directory).into()),
             ..launch::spec(&asked, std::slice::from_ref(program))

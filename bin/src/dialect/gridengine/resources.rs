@@ -1,4 +1,4 @@
-//! `-l`, `-q` and `-pe` in native terms, and back.
+//! `-l` and `-pe` in native terms, and back.
 
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use fairing_messages::request::Alteration;
 use fairing_messages::{HostList, Size};
 use nix::sys::signal::Signal;
 
-use super::site;
-use super::values::{is_pattern, matches, parse_amount, parse_span};
+use super::places::{choose_hosts, choose_queue};
+use super::site::{self, Site};
+use super::values::{matches, parse_amount, parse_span};
 
 /// What a job with `s_rt` alone gets on top, as from a queue's usual `notify`.
 const AFTER_SOFT_LIMIT: Duration = Duration::from_secs(60);
@@ -55,7 +56,7 @@ const UNENFORCED: [&str; 8] =
     ["h_core", "h_cpu", "h_fsize", "h_stack", "s_core", "s_cpu", "s_fsize", "s_stack"];
 
 /// The parallel environment comes first, since memory depends on it.
-pub fn request(asked: &mut Alteration, resources: &[(String, String)]) -> Result<()> {
+pub fn request(site: &mut Site<'_>, asked: &mut Alteration, resources: &[(String, String)]) -> Result<()> {
     let (mut soft_time, mut per_slot, mut per_host) = (None, None, None);
     for (name, value) in resources {
         ensure!(!UNENFORCED.contains(&name.as_str()), "Fairing does not support the resource \"{name}\"");
@@ -63,16 +64,16 @@ pub fn request(asked: &mut Alteration, resources: &[(String, String)]) -> Result
         let time = || parse_span(value).with_context(|| wrong("a time value; give seconds, or H:M:S"));
         let memory = || parse_amount(value).with_context(|| wrong("a memory value"));
         let count = || value.parse::<u32>().ok().with_context(|| wrong("an integer value"));
-        let Some(&(.., meaning)) = BUILT_IN.iter().find(|(long, short, _)| name == long || name == short)
-        else {
+        let Some(&(.., meaning)) = BUILT_IN.iter().find(|(long, ..)| full_name(name) == *long) else {
             match (truth(value), parse_amount(value)) {
                 (_, Some(0)) => {}
+                (_, Some(1)) if site.has_feature(name)? => _ = asked.needs.features.insert(name.clone()),
                 (_, Some(amount)) => _ = asked.needs.consumables.insert(name.clone(), amount),
                 (Some(true), _) => _ = asked.needs.features.insert(name.clone()),
                 (Some(false), _) => {
                     bail!("a job can ask for the feature \"{name}\", but not for its absence")
                 }
-                (None, None) => _ = asked.needs.features.insert(format!("{name}={value}")),
+                (None, None) => bail!("unknown resource \"{name}\", or {}", wrong("a number, true or false")),
             }
             continue;
         };
@@ -89,11 +90,8 @@ pub fn request(asked: &mut Alteration, resources: &[(String, String)]) -> Result
             Meaning::Exclusive => {
                 asked.is_exclusive = Some(truth(value).with_context(|| wrong("true or false"))?)
             }
-            Meaning::Host => match value.strip_prefix('!') {
-                Some(others) => asked.needs.not_hosts = Some(host_list(others)?),
-                None => asked.needs.hosts = Some(host_list(value)?),
-            },
-            Meaning::Queue => choose_queue(asked, std::slice::from_ref(value))?,
+            Meaning::Host => choose_hosts(site, asked, value)?,
+            Meaning::Queue => choose_queue(site, asked, std::slice::from_ref(value))?,
             Meaning::Architecture => {
                 let ours = site::architecture();
                 ensure!(
@@ -123,36 +121,9 @@ fn truth(value: &str) -> Option<bool> {
     }
 }
 
-/// As in `n1`, `(n1|n2)`, or `n1&!n2` after a first `!`.
-fn host_list(expression: &str) -> Result<HostList> {
-    let names = expression.trim_matches(['(', ')']).replace('|', ",").replace("&!", ",");
-    names
-        .parse()
-        .ok()
-        .with_context(|| format!("\"{expression}\" is not a list of hosts, as in n1|n2 or !(n1|n2)"))
-}
-
-/// Each is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`, where a group is a feature.
-pub fn choose_queue(asked: &mut Alteration, choices: &[String]) -> Result<()> {
-    let choices: Vec<(&str, &str)> =
-        choices.iter().map(|one| one.split_once('@').unwrap_or((one, "*"))).collect();
-    let Some(&(queue, place)) = choices.first() else { return Ok(()) };
-    ensure!(
-        choices.iter().all(|choice| choice.0 == queue) && (queue == "*" || !is_pattern(queue)),
-        "a job is in one queue, so name just one"
-    );
-    if queue != "*" {
-        asked.queue = Some(queue.into());
-    }
-    match place.strip_prefix('@') {
-        _ if choices.iter().any(|choice| ["*", "@allhosts"].contains(&choice.1)) => {}
-        Some(group) if choices.len() == 1 => _ = asked.needs.features.insert(group.into()),
-        _ => {
-            let hosts: Vec<&str> = choices.iter().map(|choice| choice.1).collect();
-            asked.needs.hosts = Some(host_list(&hosts.join("|"))?);
-        }
-    }
-    Ok(())
+/// For a shortcut. Any other name is its own.
+pub fn full_name(name: &str) -> &str {
+    BUILT_IN.iter().find(|(_, short, _)| name == *short).map_or(name, |(long, ..)| long)
 }
 
 /// Of a range such as `2-8`, the job gets the least.
@@ -191,9 +162,9 @@ pub fn describe(spec: &JobSpec) -> Vec<(String, String)> {
         ("hostname", needs.hosts.as_ref().map(hosts)),
         ("hostname", needs.not_hosts.as_ref().map(|list| format!("!({})", hosts(list)))),
     ];
-    let features = needs.features.iter().map(|feature| feature.split_once('=').unwrap_or((feature, "TRUE")));
+
     (built_in.into_iter().filter_map(|(name, value)| Some((name.into(), value?))))
-        .chain(features.map(|(name, value)| (name.into(), value.into())))
+        .chain(needs.features.iter().map(|name| (name.clone(), "TRUE".into())))
         .chain(needs.consumables.iter().map(|(name, amount)| (name.clone(), amount.to_string())))
         .collect()
 }

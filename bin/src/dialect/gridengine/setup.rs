@@ -2,16 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use fairing_messages::host::{ClusterView, HostView, Spread};
+use fairing_actors::job::MAX_ARRAY_TASKS;
+use fairing_messages::host::{ClusterView, Spread};
+use fairing_messages::request::{Reply, Request};
+use fairing_messages::share::Amounts;
+use fairing_node::client::{Client, ClientError};
+use fairing_node::config::Config;
 
 use super::resources::{self, BUILT_IN, Meaning};
-use super::site;
 use super::values::clock;
+use super::{complexes, site};
 
 /// As those of the share tree.
-pub const VERBS: [(&str, &str, &str); 11] = [
+pub const VERBS: [(&str, &str, &str); 13] = [
     ("-sql", "", "list the queues"),
     ("-sq", "QUEUE,...", "print queues"),
     ("-spl", "", "list the parallel environments"),
@@ -23,19 +29,62 @@ pub const VERBS: [(&str, &str, &str); 11] = [
     ("-shgrp", "GROUP,...", "print host groups"),
     ("-shgrp_resolved", "GROUP,...", "print the hosts of groups"),
     ("-sc", "", "print the resources that -l takes"),
+    ("-sconf", "", "print the cluster's settings"),
+    ("-ssconf", "", "print the scheduler's settings"),
 ];
 
-pub fn show(out: &mut impl Write, cluster: &ClusterView, verb: &str, names: &[&str]) -> Result<u8> {
+pub fn show(out: &mut impl Write, client: &mut Client, verb: &str, names: &[&str]) -> Result<()> {
+    if matches!(verb, "-sconf" | "-ssconf") {
+        return show_settings(out, client, verb);
+    }
+    let cluster = &client.cluster()?;
     let list: Vec<String> = match verb {
         "-sql" => site::queues(cluster).map(|queue| site::queue_name(&queue.name).into()).collect(),
         "-spl" => site::parallel_environments(cluster).into_keys().collect(),
         "-sel" => site::execution_hosts(cluster).map(|host| host.name.to_string()).collect(),
         "-ss" => cluster.hosts.iter().map(|(host, _)| host.name.to_string()).collect(),
         "-shgrpl" => groups(cluster).into_keys().collect(),
-        "-sc" => return Ok(write_resources(out, cluster).map(|()| 0)?),
-        _ => return names.iter().try_for_each(|name| show_one(out, cluster, verb, name)).map(|()| 0),
+        "-sc" => return Ok(write_resources(out, cluster)?),
+        _ => return names.iter().try_for_each(|name| show_one(out, cluster, verb, name)),
     };
-    Ok(list.iter().try_for_each(|name| writeln!(out, "{name}")).map(|()| 0)?)
+    Ok(list.iter().try_for_each(|name| writeln!(out, "{name}"))?)
+}
+
+fn show_settings(out: &mut impl Write, client: &mut Client, verb: &str) -> Result<()> {
+    let Reply::Configuration(found) = client.ask(Request::Configuration { reload: false })? else {
+        return Err(ClientError::Unexpected.into());
+    };
+    let config: Config = toml::from_str(&found.text)?;
+    let (shares, Amounts { cpu, mem, io, .. }) = (config.shares, config.shares.weights);
+    let usual = config.limits.users.get("default").copied().unwrap_or_default();
+    let hook =
+        |path: &Option<PathBuf>| path.as_ref().map_or("none".into(), |path| path.display().to_string());
+    let (width, fields) = if verb == "-sconf" {
+        writeln!(out, "#global:")?;
+        let fields = vec![
+            ("prolog", hook(&config.prolog)),
+            ("epilog", hook(&config.epilog)),
+            ("max_unheard", clock(config.host_timeout.as_secs())),
+            ("reschedule_unknown", clock(config.rerun_timeout.as_secs())),
+            ("max_aj_instances", "0".into()),
+            ("max_aj_tasks", MAX_ARRAY_TASKS.to_string()),
+            ("max_u_jobs", usual.jobs.unwrap_or(0).to_string()),
+        ];
+        (28, fields)
+    } else {
+        let fields = vec![
+            ("maxujobs", usual.running.unwrap_or(0).to_string()),
+            ("halftime", (shares.halftime.as_secs_f64() / 3600.0).to_string()),
+            ("usage_weight_list", format!("cpu={cpu:.6},mem={mem:.6},io={io:.6}")),
+            ("compensation_factor", format!("{:.6}", shares.compensation_factor)),
+        ];
+        (33, fields)
+    };
+    write_fields(out, width, &fields)
+}
+
+fn write_fields(out: &mut impl Write, width: usize, fields: &Fields) -> Result<()> {
+    Ok(fields.iter().try_for_each(|(key, value)| writeln!(out, "{key:width$} {value}"))?)
 }
 
 fn show_one(out: &mut impl Write, cluster: &ClusterView, verb: &str, name: &str) -> Result<()> {
@@ -62,7 +111,7 @@ fn show_one(out: &mut impl Write, cluster: &ClusterView, verb: &str, name: &str)
             (0, vec![("group_name", name.into()), ("hostlist", words(hosts))])
         }
     };
-    Ok(fields.iter().try_for_each(|(key, value)| writeln!(out, "{key:width$} {value}"))?)
+    write_fields(out, width, &fields)
 }
 
 type Fields = Vec<(&'static str, String)>;
@@ -136,36 +185,15 @@ fn parallel_environment(cluster: &ClusterView, name: &str) -> Option<Fields> {
 
 fn host(cluster: &ClusterView, name: &str) -> Option<Fields> {
     let (host, traits) = cluster.hosts.iter().find(|(host, _)| host.name.as_str() == name)?;
-    let capacity = site::capacity(host);
-    let own = [("slots".to_owned(), capacity.slots), ("gpu".into(), capacity.gpus)];
-    let complexes =
-        (own.into_iter().filter(|&(_, count)| count > 0).map(|(name, count)| (name, count.to_string())))
-            .chain(traits.consumables.iter().map(|(name, count)| (name.clone(), count.to_string())))
-            .chain(traits.features.iter().map(|feature| (feature.clone(), "TRUE".into())));
+    let complexes = (complexes::consumables(host, traits)
+        .map(|(name, count)| (name.into(), count.to_string())))
+    .chain(traits.features.iter().map(|feature| (feature.clone(), "TRUE".into())));
     Some(vec![
         ("hostname", name.into()),
         ("complex_values", resources::as_list(&Vec::from_iter(complexes))),
-        ("load_values", resources::as_list(&load_values(host))),
+        ("load_values", resources::as_list(&complexes::load_values(host))),
         ("processors", site::processors(host).unwrap_or(0).to_string()),
     ])
-}
-
-fn load_values(host: &HostView) -> Vec<(String, String)> {
-    let load = |name| site::load(host, name).map(|value| format!("{value:.6}"));
-    let size = |bytes: Option<f64>| bytes.map(|bytes| format!("{:.6}M", bytes / f64::from(1 << 20)));
-    let values = [
-        ("load_avg", load("load_5")),
-        ("load_short", load("load_1")),
-        ("load_medium", load("load_5")),
-        ("load_long", load("load_15")),
-        ("arch", Some(site::architecture().into())),
-        ("num_proc", site::processors(host).map(|count| count.to_string())),
-        ("mem_free", size(site::load(host, "memory_free"))),
-        ("mem_total", size(Some(site::capacity(host).memory as f64))),
-        ("mem_used", size(site::load(host, "memory_used"))),
-        ("cpu", load("cpu_percent")),
-    ];
-    values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
 
 fn write_resources(out: &mut impl Write, cluster: &ClusterView) -> io::Result<()> {

@@ -23,11 +23,6 @@ pub fn queue_name(native: &str) -> &str {
     if native == DEFAULT_QUEUE { USUAL_QUEUE } else { native }
 }
 
-pub fn native_queue(client: &mut Client, name: String) -> Result<String> {
-    let is_alias = name == USUAL_QUEUE && !client.cluster()?.queues.iter().any(|queue| queue.name == name);
-    Ok(if is_alias { DEFAULT_QUEUE.into() } else { name })
-}
-
 /// A site's own `all.q` hides the native queue that would go by that name.
 pub fn queues(cluster: &ClusterView) -> impl Iterator<Item = &QueueView> {
     let has_own = cluster.queues.iter().any(|queue| queue.name == USUAL_QUEUE);
@@ -40,16 +35,42 @@ pub fn parallel_environments(cluster: &ClusterView) -> BTreeMap<String, Spread> 
     all
 }
 
-/// The first that fits the pattern.
-pub fn parallel_environment(client: &mut Client, pattern: &str) -> Result<(String, Spread)> {
-    if let Some(&(name, spread)) = Spread::BUILT_IN.iter().find(|(name, _)| *name == pattern) {
-        return Ok((name.into(), spread));
+/// Asks about the cluster once, and only if a request depends on it.
+pub struct Site<'a> {
+    pub client: &'a mut Client,
+    cluster: Option<ClusterView>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(client: &'a mut Client) -> Self {
+        Self { client, cluster: None }
     }
-    let found =
-        parallel_environments(&client.cluster()?).into_iter().find(|(name, _)| matches(pattern, name));
-    found.with_context(|| {
-        format!("job rejected: the requested parallel environment \"{pattern}\" does not exist")
-    })
+
+    pub fn cluster(&mut self) -> Result<&ClusterView> {
+        let cluster = self.cluster.take().map_or_else(|| self.client.cluster(), Ok)?;
+        Ok(self.cluster.insert(cluster))
+    }
+
+    pub fn native_queue(&mut self, name: &str) -> Result<String> {
+        let is_alias = name == USUAL_QUEUE && !self.cluster()?.queues.iter().any(|queue| queue.name == name);
+        Ok(if is_alias { DEFAULT_QUEUE } else { name }.into())
+    }
+
+    pub fn has_feature(&mut self, name: &str) -> Result<bool> {
+        Ok(self.cluster()?.hosts.iter().any(|(_, traits)| traits.features.contains(name)))
+    }
+
+    /// The first that fits the pattern.
+    pub fn parallel_environment(&mut self, pattern: &str) -> Result<(String, Spread)> {
+        if let Some(&(name, spread)) = Spread::BUILT_IN.iter().find(|(name, _)| *name == pattern) {
+            return Ok((name.into(), spread));
+        }
+        let found =
+            parallel_environments(self.cluster()?).into_iter().find(|(name, _)| matches(pattern, name));
+        found.with_context(|| {
+            format!("job rejected: the requested parallel environment \"{pattern}\" does not exist")
+        })
+    }
 }
 
 /// Whether `QUEUE` or `QUEUE@HOST`, with patterns, names this queue. Without a host, any will do.

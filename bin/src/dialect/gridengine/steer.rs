@@ -256,6 +256,10 @@ fn hold(parsed: &Parsed, request: fn(Vec<Target>) -> JobRequest) -> Result<u8> {
 
 pub fn qalter(arguments: Vec<OsString>) -> Result<u8> {
     let (parsed, mut request) = (QALTER.parse(arguments)?, Request::default());
+    ensure!(
+        parsed.options.iter().any(|given| given.name != "-u"),
+        "no option names a change that Fairing makes"
+    );
     request.take(&parsed.options)?;
     let subjects = [
         ("-N", "job name"),
@@ -276,7 +280,7 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<u8> {
                 "a job can change its slots, but not its parallel environment"
             );
         }
-        let alteration = Box::new(request.alteration(&mut session.client)?);
+        let alteration = Box::new(request.alteration(&mut site::Site::new(&mut session.client))?);
         let alter = |targets| JobRequest::Alter(targets, alteration.clone());
         session.change(&parsed, 1, alter, |session, pick, refusal| {
             let id = pick.listing.record.id;

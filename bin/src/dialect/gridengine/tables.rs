@@ -124,6 +124,7 @@ pub const QSTAT: Table = Table {
     command: "qstat",
     operands: "",
     honoured: &[&[
+        "-F [RESOURCE,...]",
         "-f",
         "-g c|d|t",
         "-j [JOB,...]",
@@ -136,7 +137,7 @@ pub const QSTAT: Table = Table {
         "-xml",
     ]],
     no_effect: &["-ncb"],
-    refused: &[&["-F", "-U", "-explain", "-ext", "-l", "-pri", "-qs", "-t", "-urg"]],
+    refused: &[&["-U", "-explain", "-ext", "-l", "-pri", "-qs", "-t", "-urg"]],
 };
 
 pub const QACCT: Table = Table {
@@ -160,9 +161,9 @@ pub const QACCT: Table = Table {
 pub const QHOST: Table = Table {
     command: "qhost",
     operands: "",
-    honoured: &[&["-h HOST,...", "-j", "-ncb", "-q", "-u USER,...", "-xml"]],
+    honoured: &[&["-F [RESOURCE,...]", "-h HOST,...", "-j", "-ncb", "-q", "-u USER,...", "-xml"]],
     no_effect: &[],
-    refused: &[&["-F", "-l"]],
+    refused: &[&["-l"]],
 };
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Times, sizes, ranges and patterns as Grid Engine writes them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -71,21 +72,46 @@ pub fn parse_tasks(text: &str) -> Result<IndexSet> {
     Ok(tasks)
 }
 
-/// The first task, the last, and the step between the first two.
-pub fn bounds(tasks: &IndexSet) -> [u32; 3] {
-    let (first, last) = (tasks.first().unwrap_or(1), tasks.last().unwrap_or(1));
-    [first, last, tasks.iter().nth(1).map_or(1, |second| second - first)]
+/// An array as it was asked for. Scripts that work in chunks need `last` even where no task has that number.
+#[derive(Clone, Copy)]
+pub struct TaskRange {
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
 }
 
-pub fn whole_range(tasks: &IndexSet) -> String {
-    let [first, last, step] = bounds(tasks);
-    format!("{first}-{last}:{step}")
+impl TaskRange {
+    /// Its step is that between the first two tasks.
+    pub fn around(tasks: &IndexSet) -> Self {
+        let (first, last) = (tasks.first().unwrap_or(1), tasks.last().unwrap_or(1));
+        Self { first, last, step: tasks.iter().nth(1).map_or(1, |second| second - first) }
+    }
+
+    pub fn indexes(self) -> Result<IndexSet> {
+        parse_tasks(&self.to_string())
+    }
+}
+
+impl FromStr for TaskRange {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Self { first, last, .. } = Self::around(&parse_tasks(text)?);
+        let number = |at| text.split(['-', ':']).nth(at).and_then(|part| part.trim().parse().ok());
+        Ok(Self { first, last: number(1).unwrap_or(last), step: number(2).unwrap_or(1) })
+    }
+}
+
+impl Display for TaskRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}:{}", self.first, self.last, self.step)
+    }
 }
 
 /// As in `3,4,7-10:1`: a range always has its step, and two tasks are no range.
 pub fn task_list(tasks: &IndexSet) -> String {
     let span = |span: &str| match span.parse::<IndexSet>() {
-        Ok(span) if span.len() > 2 => whole_range(&span),
+        Ok(span) if span.len() > 2 => TaskRange::around(&span).to_string(),
         Ok(span) => span.iter().map(|index| index.to_string()).collect::<Vec<_>>().join(","),
         Err(_) => span.into(),
     };

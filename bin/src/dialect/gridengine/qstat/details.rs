@@ -10,7 +10,7 @@ use fairing_node::client::Client;
 
 use super::predecessors;
 use crate::dialect::gridengine::selection::{self, Mention};
-use crate::dialect::gridengine::values::{LONG_TIME, bounds, clock, local_time, scaled, whole_range};
+use crate::dialect::gridengine::values::{LONG_TIME, clock, local_time, scaled};
 use crate::dialect::gridengine::xml::{Xml, document};
 use crate::dialect::gridengine::{Complaint, group_name, jobs, notes, resources, site};
 use crate::wording;
@@ -97,7 +97,7 @@ fn write_text(out: &mut impl Write, listing: &Listing) -> io::Result<()> {
         ("jid_predecessor_list (req):", unless_empty(predecessors(spec).join(","))),
         ("jid_predecessor_list:", is_blocked.then(|| predecessors(spec).join(","))),
         ("project:", spec.project.clone()),
-        ("job-array tasks:", spec.array.as_ref().map(|array| whole_range(&array.indexes))),
+        ("job-array tasks:", notes::task_range(spec).map(|range| range.to_string())),
         (
             "maximum concurrency:",
             spec.array.as_ref().and_then(|array| array.limit).map(|limit| limit.to_string()),
@@ -151,7 +151,7 @@ fn write_xml(xml: &mut Xml<'_>, listing: &Listing) -> io::Result<()> {
     notes::parallel_environment(spec).iter().try_for_each(|name| xml.value("JB_pe", name))?;
     xml.value("JB_execution_time", spec.begin.map_or(0, |at| at.0 / 1000))?;
     xml.value("JB_priority", i64::from(spec.priority) + 1024)?;
-    let range = spec.array.as_ref().map_or([1; 3], |array| bounds(&array.indexes));
+    let range = notes::task_range(spec).map_or([1; 3], |range| [range.first, range.last, range.step]);
     xml.group("JB_ja_structure", &[], |xml| {
         xml.group("task_id_range", &[], |xml| {
             ["RN_min", "RN_max", "RN_step"]

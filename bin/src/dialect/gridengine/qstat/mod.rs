@@ -12,6 +12,7 @@ use anyhow::{Result, bail, ensure};
 use fairing_messages::job::Seat;
 use fairing_messages::request::{Filter, Obstacle, Scope};
 
+use super::complexes::{self, ByHost, Complex};
 use super::jobs::{self, Line};
 use super::site::{self, Instance};
 use super::tables::QSTAT;
@@ -24,6 +25,7 @@ struct View<'a> {
     lines: Vec<Line<'a>>,
     /// With `-f`, running jobs are listed under these.
     instances: Option<Vec<Instance<'a>>>,
+    complexes: ByHost,
     shows_requests: bool,
     shows_roles: bool,
 }
@@ -39,7 +41,8 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
         return Ok(out.flush().map(|()| status)?);
     }
 
-    let needs_hosts = parsed.has("-f") || grouping.contains('c') || !queues.is_empty();
+    let is_full = parsed.has("-f") || parsed.has("-F");
+    let needs_hosts = is_full || grouping.contains('c') || !queues.is_empty();
     let cluster = needs_hosts.then(|| client.cluster()).transpose()?;
     let mut instances = cluster.as_ref().map(site::instances).unwrap_or_default();
     instances.retain(|instance| queues.is_empty() || queues.iter().any(|queue| instance.is_named(queue)));
@@ -67,13 +70,16 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
             && (environments.is_empty()
                 || notes::parallel_environment(spec).is_some_and(|name| any_matches(&environments, name)))
     });
+    let complexes = cluster.as_ref().filter(|_| parsed.has("-F"));
+    let complexes = complexes.map(|cluster| complexes::read(&mut client, cluster, &parsed.list("-F")));
     let mut view = View {
         lines,
         instances: None,
+        complexes: complexes.transpose()?.unwrap_or_default(),
         shows_requests: parsed.has("-r"),
         shows_roles: grouping.contains('t'),
     };
-    if parsed.has("-f") {
+    if is_full {
         instances.retain(|instance| !parsed.has("-ne") || view.on(instance).next().is_some());
         view.instances = Some(instances);
     }
@@ -116,6 +122,10 @@ impl<'a> View<'a> {
 
     fn waiting(&self) -> &[Line<'a>] {
         &self.lines[self.running().len()..]
+    }
+
+    fn complexes_of(&self, instance: &Instance<'_>) -> &[Complex] {
+        self.complexes.get(&instance.host.name).map_or(&[], Vec::as_slice)
     }
 
     fn on(&self, instance: &Instance<'_>) -> impl Iterator<Item = (&Line<'a>, &'a Seat)> {

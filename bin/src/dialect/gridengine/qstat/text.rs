@@ -33,6 +33,9 @@ pub fn write(out: &mut impl Write, view: &View<'_>) -> io::Result<()> {
             site::QUEUE_TYPE,
             site::architecture()
         )?;
+        for one in view.complexes_of(instance) {
+            writeln!(out, "\t{}:{}={}", one.kind, one.name, one.value)?;
+        }
         view.on(instance).try_for_each(|(line, seat)| write_job(out, view, line, Some(seat)))?;
     }
     if !view.waiting().is_empty() {

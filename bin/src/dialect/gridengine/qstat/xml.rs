@@ -38,6 +38,9 @@ fn write_instance(xml: &mut Xml<'_>, view: &View<'_>, instance: &Instance<'_>) -
         if !instance.states().is_empty() {
             xml.value("state", instance.states())?;
         }
+        for one in view.complexes_of(instance) {
+            xml.labelled("resource", &[("name", &one.name), ("type", one.kind)], &one.value)?;
+        }
         view.on(instance).try_for_each(|(line, seat)| write_job(xml, view, line, Some(seat)))
     })
 }
