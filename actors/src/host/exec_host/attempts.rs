@@ -112,7 +112,8 @@ impl ExecHost {
         let is_gone = |attempt: &AttemptId| !listed.contains(attempt) && !self.expected.contains_key(attempt);
         self.record_has_changed |= self.record.abandoned.extract_if(.., is_gone).count() > 0;
         self.keeper = Some(keeper);
-        self.defined.clear();
+        // The keeper forgot them at its census, but some may have reached it since.
+        self.directions.orders.extend(std::mem::take(&mut self.defined).into_iter().map(Order::Forget));
         for attempt in self.expected.keys().copied().collect::<Vec<_>>() {
             self.enforce(attempt, listed.contains(&attempt));
         }

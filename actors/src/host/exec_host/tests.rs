@@ -303,6 +303,14 @@ fn a_keeper_holds_an_abandoned_attempt_until_its_loss_is_stored() {
 }
 
 #[test]
+fn a_definition_that_crosses_a_census_is_not_left_on_the_keeper() {
+    let mut rig = Rig::up(Timeouts::default());
+    rig.host.defined.insert(JobId(1));
+    rig.report(&[census(&[])]);
+    assert!(matches!(rig.sent[0].orders[..], [Order::Forget(JobId(1))]) && rig.host.is_empty());
+}
+
+#[test]
 fn a_launch_is_repeated_only_to_its_own_keeper_and_an_end_counts_once() {
     let mut rig = Rig::up(Timeouts::default());
     let [first, _] = [1, 2].map(|job| rig.launch(job, false));
