@@ -3,6 +3,7 @@
 pub mod greeting;
 mod listener;
 mod loopback;
+mod read_ahead;
 mod ring;
 pub mod shared_memory;
 mod socket;

@@ -1,6 +1,6 @@
 //! TLS 1.3 between agents, with certificates on both sides.
 
-use std::io::{self, BufReader, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -25,12 +25,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::Socket;
+use super::read_ahead::ReadAhead;
 use crate::identity::{Identity, digest, public_key_in, server_name};
 
 /// A link whose other end has vanished is closed after about this long.
 const SILENCE: Duration = Duration::from_secs(20);
-/// rustls alone would read 4 KiB at a time.
-const READ_AHEAD: usize = 32 << 10;
 /// Encrypted at a time, and still in the cache when it is written.
 const WRITE_BEHIND: usize = 128 << 10;
 
@@ -233,7 +232,8 @@ impl ServerCertVerifier for PinnedAuthority {
 /// An established connection, as an endpoint's transport.
 pub struct Encrypted {
     connection: rustls::Connection,
-    socket: BufReader<Socket>,
+    /// rustls alone would read 4 KiB at a time.
+    socket: ReadAhead<Socket>,
 }
 
 impl Encrypted {
@@ -247,10 +247,7 @@ impl Encrypted {
     fn from_parts((stream, connection): (TcpStream, impl Into<rustls::Connection>)) -> io::Result<Self> {
         let mut connection = connection.into();
         connection.set_buffer_limit(Some(WRITE_BEHIND));
-        Ok(Self {
-            connection,
-            socket: BufReader::with_capacity(READ_AHEAD, Socket::new(stream.into_std()?)?),
-        })
+        Ok(Self { connection, socket: ReadAhead::new(Socket::new(stream.into_std()?)?) })
     }
 }
 
@@ -281,7 +278,7 @@ impl Write for Encrypted {
 
     fn flush(&mut self) -> io::Result<()> {
         while self.connection.wants_write() {
-            self.connection.write_tls(self.socket.get_mut())?;
+            self.connection.write_tls(&mut self.socket.source)?;
         }
         Ok(())
     }
@@ -289,11 +286,7 @@ impl Write for Encrypted {
 
 impl Transport for Encrypted {
     fn poll_ready(&mut self, cx: &mut Context<'_>, read: bool, write: bool) -> Poll<io::Result<()>> {
-        let has_bytes = !self.connection.wants_read() || !self.socket.buffer().is_empty();
-        if read && has_bytes {
-            Poll::Ready(Ok(()))
-        } else {
-            self.socket.get_mut().poll_ready(cx, read, write)
-        }
+        let has_bytes = !self.connection.wants_read() || self.socket.has_bytes();
+        if read && has_bytes { Poll::Ready(Ok(())) } else { self.socket.source.poll_ready(cx, read, write) }
     }
 }
