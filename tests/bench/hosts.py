@@ -1,6 +1,7 @@
 """What hosts cost: a manager that hears from thousands of them, and an agent that has nothing to do."""
 
 import contextlib
+import ctypes
 import http.client
 import json
 import os
@@ -69,16 +70,18 @@ def hosts_up(folder: str) -> list[dict]:
     return [host for host in hosts if host["state"] == "up"]
 
 
-def cpu_seconds(*pids: int) -> float:
+def cpu_seconds(pid: int) -> float:
     """To the nanosecond, since clock ticks are too coarse for an idle process."""
-    threads = (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir())
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def percent_of_a_core(*pids: int) -> float:
-    start, used = time.monotonic(), cpu_seconds(*pids)
+    start, used = time.monotonic(), sum(map(cpu_seconds, pids))
     time.sleep(SECONDS)
-    return (cpu_seconds(*pids) - used) / (time.monotonic() - start) * 100
+    return (sum(map(cpu_seconds, pids)) - used) / (time.monotonic() - start) * 100
 
 
 def mebibytes(pid: int, file: str, field: str) -> float:
@@ -129,6 +132,7 @@ def idle() -> None:
             token.write_text(output([FAIRING, "token"], {"FAIRING_DIR": first}))
             with agent(second, "--name", "n2", "--slots", "1", "--join", str(token)) as pid:
                 output([FAIRING, "submit", "--wait", "--output", "/dev/null", "--", "true"], {"FAIRING_DIR": first})
+                wait_until(lambda: "fairing-guard" not in dict(helpers(second)), pause=1)
                 processes = {"fairing agent": pid, **dict(helpers(second))}
                 share = percent_of_a_core(*processes.values())
                 table = {name: footprint(pid) for name, pid in processes.items()}
