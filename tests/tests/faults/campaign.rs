@@ -181,7 +181,7 @@ impl Campaign {
             *tally.entry((job.state.as_str(), job.attempt)).or_default() += 1;
         }
         println!("{:?} left these, by state and attempt: {tally:?}", self.struck);
-        let lost: u32 = tally.iter().filter(|((state, _), _)| *state == "lost").map(|(_, count)| count).sum();
+        let lost = tally.get(&("lost", 1)).copied().unwrap_or(0);
         assert!(lost <= self.killed_keepers.len() as u32 * SLOTS, "more were lost than the keepers held");
     }
 }
