@@ -109,6 +109,8 @@ pub struct Manner {
     pub is_unbound: bool,
     /// A rank that fails outside MPI does not end the others.
     pub outlives_failures: bool,
+    /// How long the other ranks may go on once one has exited.
+    pub stragglers: Option<Duration>,
     pub variables: Vec<(String, Variable)>,
     /// The text of [`Variable::HostFile`].
     pub host_file: Option<String>,

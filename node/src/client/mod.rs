@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fairing_messages::job::{JobSpec, Program};
 use fairing_messages::local::{FromAgent, ToAgent};
-use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Submission};
+use fairing_messages::request::{Answer, JobRequest, Refusal, Reply, Request, Submission, Target};
 use fairing_messages::{HostName, JobId, JobKey};
 
 pub use self::fence::{FenceFailure, StepSocket};
@@ -31,6 +31,8 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const REACH_WITHIN: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const MENTION_AFTER: Duration = Duration::from_secs(2);
+/// Each takes a few bytes of a request.
+const TARGETS_AT_ONCE: usize = 50_000;
 /// The number of the request that keeps a foreground job alive, or a step's slots taken.
 const ATTENDANCE: u32 = 0;
 
@@ -114,6 +116,22 @@ impl Client {
             Reply::Submitted(id) => Ok(id),
             _ => Err(ClientError::Unexpected),
         }
+    }
+
+    /// Makes the request of any number of targets, and gives those that could not be acted on.
+    pub fn change(
+        &mut self,
+        targets: impl IntoIterator<Item = Target>,
+        request: impl Fn(Vec<Target>) -> JobRequest,
+    ) -> Result<Vec<(Target, Refusal)>> {
+        let (mut targets, mut refused) = (targets.into_iter().peekable(), Vec::new());
+        while targets.peek().is_some() {
+            match self.ask(Request::Job(request(targets.by_ref().take(TARGETS_AT_ONCE).collect())))? {
+                Reply::Done(some) => refused.extend(some),
+                _ => return Err(ClientError::Unexpected),
+            }
+        }
+        Ok(refused)
     }
 
     /// For requests that the manager answers at once.

@@ -225,6 +225,7 @@ impl Client {
             write_error: None,
             client: self,
         };
+        session.conductor.stragglers = session.plan.manner.stragglers;
         session.attach();
         session.run()
     }

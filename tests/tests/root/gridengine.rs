@@ -27,7 +27,7 @@ fn a_denied_change_is_a_failure() {
 }
 
 /// The launchers look up host names, their own included, so the hosts get a network where those resolve.
-fn three_hosts(network: &mut Network) -> Cluster {
+pub fn three_hosts(network: &mut Network) -> Cluster {
     let machine = nix::unistd::gethostname().unwrap().into_string().unwrap();
     let names = format!("198.18.0.1 n1 {machine}\n198.18.0.2 n2\n198.18.0.3 n3\n127.0.0.1 localhost\n");
     let cluster = Cluster::start_with(3, 2, |host| {
@@ -41,7 +41,7 @@ fn three_hosts(network: &mut Network) -> Cluster {
     cluster
 }
 
-const LAUNCHERS: [(Toolchain, &str); 2] = [(OpenMpi, "mpirun.openmpi"), (Mpich, "mpiexec.mpich")];
+pub const LAUNCHERS: [(Toolchain, &str); 2] = [(OpenMpi, "mpirun.openmpi"), (Mpich, "mpiexec.mpich")];
 
 #[test]
 fn mpirun_spans_the_hosts_of_batch_and_interactive_jobs() {

@@ -4,6 +4,7 @@
 mod confinement;
 mod gridengine;
 mod namespaces;
+mod slurm;
 mod tracking;
 mod users;
 

@@ -44,6 +44,13 @@ fn exports_deliver_exact_values() {
 }
 
 #[test]
+fn a_job_can_begin_with_its_users_login_files() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write(".profile", "export FROM_LOGIN=yes");
+    assert_eq!(output_of(&cluster, "--get-user-env=L --wrap 'echo $FROM_LOGIN'").lines().last(), Some("yes"));
+}
+
+#[test]
 fn functions_newlines_and_stray_bytes_arrive_unchanged() {
     let (cluster, value) = (Cluster::start(1, 1), b"one\ntwo \xff\xfe,\r\n");
     cluster.write("job.sh", "#!/bin/bash\ngreet script; srun bash -c 'greet step'\n");

@@ -87,3 +87,27 @@ fn dependencies_order_jobs_and_end_those_that_can_never_start() {
     );
     cluster.shell("sbatch -W --wrap 'exit 3'").run().exits(3);
 }
+
+#[test]
+fn gpus_are_counted_for_each_node() {
+    let cluster = Cluster::start_with(2, 4, |host| host.config("gpus = 4\nhosts.n2.features = ['a100']"));
+    for (options, expected) in [
+        ("--gres=gpu", "1 cpu=1,gres/gpu=1,node=1 (null)"),
+        ("--gres=gpu:a100:2 --cpus-per-gpu=2", "1 cpu=4,gres/gpu=2,node=1 a100"),
+        ("-N2 --gpus=6", "2 cpu=2,gres/gpu=6,node=2 (null)"),
+        ("-N2 -n4 --gpus-per-task=1", "4 cpu=4,gres/gpu=4,node=2 (null)"),
+        ("--gpus-per-node=2 --ntasks-per-gpu=2", "4 cpu=4,gres/gpu=2,node=1 (null)"),
+    ] {
+        assert_eq!(shown(&cluster, options, "NumTasks,tres-alloc:40,Feature"), expected, "{options}");
+    }
+    let line = "srun -n2 --gpus-per-task=1 sh -c 'echo $SLURM_GPUS_ON_NODE $CUDA_VISIBLE_DEVICES'";
+    assert_eq!(cluster.shell(line).ok(), "2 0,1\n2 0,1\n");
+}
+
+#[test]
+fn of_several_partitions_a_job_takes_the_first_that_could_run_it() {
+    let cluster = Cluster::start_with(1, 1, |host| host.config("queues.short.max_time = '1h'"));
+    for (time, partition) in [(30, "short"), (90, "default")] {
+        assert_eq!(shown(&cluster, &format!("-p short,default -t {time}"), "Partition"), partition);
+    }
+}

@@ -9,6 +9,9 @@ fn scancel_takes_ids_tasks_and_filters() {
     let cluster = Cluster::start(1, 1);
     cluster.shell("sbatch -J a -a 1-4 --wrap 'await go'; for name in b b c; do sbatch -H -J $name --wrap true; done").ok();
     await_output(&cluster, "squeue -h -t R -o %i", "1_1\n");
+    for unset in ["--me ''", "--me --name ''"] {
+        cluster.shell(format!("scancel {unset}")).run().exits(1).says("it is empty");
+    }
     for (options, left) in [
         ("1_3 99999", "1_1 1_[2,4] 2 3 4"),
         ("--name b", "1_1 1_[2,4] 4"),

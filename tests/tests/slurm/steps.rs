@@ -59,6 +59,7 @@ fn the_other_ranks_outlive_a_failure_unless_they_are_told_not_to() {
         "finished\n"
     );
     assert_eq!(cluster.shell(format!("rm go; srun -K {ranks}")).run().exits(7).stdout, "");
+    cluster.shell(format!("srun --wait=1 {ranks}")).run().exits(143).says("n1: task 0: Terminated");
     cluster.shell("srun sh -c 'kill -KILL $$'").run().exits(137).says("task 0: Killed");
     cluster.shell("srun nosuchprogram").run().exits(2).says("nosuchprogram");
     cluster.await_idle();

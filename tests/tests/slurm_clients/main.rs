@@ -28,7 +28,10 @@ fn submitit() {
 #[test]
 fn dask() {
     let output = python("with_dask.py");
-    assert!(output.starts_with("['n1', 'n2']\n285\nZeroDivisionError\n") && output.contains("CANCELLED"), "{output}");
+    assert!(
+        output.starts_with("['n1', 'n2']\n285\nZeroDivisionError\n") && output.contains("CANCELLED"),
+        "{output}"
+    );
 }
 
 #[test]

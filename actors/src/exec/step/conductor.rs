@@ -82,6 +82,8 @@ pub struct Conductor {
     roll_call_at: Instant,
     departures: Vec<Departure>,
     announce_at: Option<Instant>,
+    /// From the first exit until `stop_at`.
+    pub stragglers: Option<Duration>,
     stop_at: Option<Instant>,
     give_up_at: Option<Instant>,
     end_at: Option<Instant>,
@@ -115,6 +117,7 @@ impl Conductor {
             roll_call_at: now + LAUNCH_EVERY,
             departures: Vec::new(),
             announce_at: None,
+            stragglers: None,
             stop_at: None,
             give_up_at: None,
             end_at: None,
@@ -170,6 +173,7 @@ impl Conductor {
             }
             Some(Event::Exited(departure)) => {
                 host.running = host.running.saturating_sub(departure.ranks.len());
+                self.stop_at = self.stop_at.or(self.stragglers.take().and_then(|time| now.checked_add(time)));
                 self.note_departure(departure, now);
             }
             // The fence may have failed for want of that rank, which is then what the user should hear of.

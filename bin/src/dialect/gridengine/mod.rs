@@ -7,7 +7,6 @@ mod environment;
 mod exports;
 mod fields;
 mod jobs;
-mod names;
 mod notes;
 mod paths;
 mod places;
@@ -38,7 +37,7 @@ use std::io::Write;
 use anyhow::Result;
 
 pub use self::environment::greet;
-use self::names::{group_name, user, user_at_host};
+use super::people::{self, group_name, user, user_at_host};
 use crate::wording::printable;
 
 pub const NAME: &str = "gridengine";

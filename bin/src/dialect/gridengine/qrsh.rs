@@ -14,10 +14,11 @@ use fairing_node::client::{Client, ClientError, Fitting, Step};
 use fairing_node::{current_program, current_step_program, current_task, sys};
 
 use super::arguments::Parsed;
+use super::environment::USUAL_SHELL;
 use super::qsub::{first_word, through_shell, unable};
 use super::request::Request;
 use super::tables::{QLOGIN, QRSH};
-use super::{environment, names, paths, remark};
+use super::{environment, paths, people, remark};
 use crate::commands::connect;
 use crate::wording;
 
@@ -41,7 +42,7 @@ fn session(parsed: &Parsed, login_name: &str, is_verbose: bool) -> Result<u8> {
     let mut request = Request::defaults(&environment::home())?;
     request.take(&parsed.options)?;
     ensure!(request.is_binary || !parsed.has("-b"), "qrsh runs commands, and qsub runs scripts");
-    request.shell = Some(names::login_shell());
+    request.shell = Some(people::login_shell(USUAL_SHELL));
 
     let (mut client, directory) = (connect()?, paths::directory(&request)?);
     let title = parsed.operands.first().map_or(login_name.into(), first_word);
@@ -94,9 +95,9 @@ fn inherit(parsed: &Parsed) -> Result<u8> {
 
 fn command(parsed: &Parsed, words: &[OsString]) -> Vec<OsText> {
     let words = match words {
-        [] => vec![names::login_shell(), "-l".into()],
+        [] => vec![people::login_shell(USUAL_SHELL), "-l".into()],
         _ if parsed.has("-noshell") => words.into(),
-        _ => through_shell(names::login_shell(), words),
+        _ => through_shell(people::login_shell(USUAL_SHELL), words),
     };
     words.into_iter().map(OsText::from).collect()
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use fairing_messages::IndexSet;
-use fairing_messages::request::{self, HostChange, JobRequest, Listing, Page, Refusal, Reply, Target};
+use fairing_messages::request::{self, HostChange, JobRequest, Listing, Page, Refusal, Target};
 use fairing_node::client::{Client, ClientError};
 
 use super::arguments::{Parsed, items};
@@ -22,8 +22,6 @@ use crate::wording;
 /// What `qhold` and `qrls` exit with.
 const HOLD_UNKNOWN: u8 = 3;
 const HOLD_DENIED: u8 = 18;
-/// Each takes a few bytes of a request.
-const TARGETS_AT_ONCE: usize = 50_000;
 
 /// A job that was meant, as it was before the change.
 struct Pick<'a> {
@@ -88,15 +86,8 @@ impl Session {
     ) -> Result<()> {
         let (page, mentions, owners) = self.find(parsed)?;
         let picks = self.pick(&page, &mentions, &owners, unknown_status)?;
-        let mut targets = picks.iter().flat_map(Pick::targets).peekable();
-        let mut refusals = BTreeMap::new();
-        while targets.peek().is_some() {
-            let some = request(targets.by_ref().take(TARGETS_AT_ONCE).collect());
-            let Reply::Done(refused) = self.client.ask(request::Request::Job(some))? else {
-                return Err(ClientError::Unexpected.into());
-            };
-            refusals.extend(refused.into_iter().map(|(target, why)| (target.job, why)));
-        }
+        let refused = self.client.change(picks.iter().flat_map(Pick::targets), request)?;
+        let refusals: BTreeMap<_, _> = refused.into_iter().map(|(target, why)| (target.job, why)).collect();
         for pick in &picks {
             match refusals.get(&pick.listing.record.id) {
                 Some(Refusal::NotWaiting | Refusal::NothingRunning) if pick.is_incidental => {}

@@ -3,17 +3,20 @@
 use anyhow::{Result, bail};
 use fairing_messages::share::{DEFAULT_LEAF, Row};
 
+use super::CLUSTER;
 use super::arguments::{Given, Table, items};
 use super::columns::{Account, Columns};
-use super::{CLUSTER, selection};
 use crate::commands::shares::Manager;
+use crate::dialect::people;
 
 pub const SSHARE: Table = Table {
     command: "sshare",
     synopsis: "[OPTION...]",
     launches: false,
-    honoured: &["-A,--accounts= -a,--all -M,--clusters= -o,--format= -l,--long -n,--noheader -p,--parsable \
-         -P,--parsable2 -u,--users= -U,--Users"],
+    honoured: &[
+        "-A,--accounts= -a,--all -M,--clusters= -o,--format= -h -l,--long -n,--noheader -p,--parsable \
+         -P,--parsable2 -u,--users= -U,--Users",
+    ],
     no_effect: &["-v,--verbose"],
     refused: &["--json -m,--partition --yaml"],
     variables: &[],
@@ -23,7 +26,7 @@ pub const SACCTMGR: Table = Table {
     command: "sacctmgr",
     synopsis: "[OPTION...] list user|account|association|cluster|qos [NAME...] [format=FIELD,...]",
     launches: false,
-    honoured: &["-s,--associations -n,--noheader -p,--parsable -P,--parsable2"],
+    honoured: &["-s,--associations -h -n,--noheader -p,--parsable -P,--parsable2"],
     no_effect: &["-i,--immediate -Q,--quiet -r,--readonly -v,--verbose"],
     refused: &["--json --yaml"],
     variables: &[],
@@ -60,7 +63,7 @@ pub fn sshare(given: Given) -> Result<u8> {
     let usual = format!("Account,User,RawShares,NormShares,RawUsage,{long}EffectvUsage,FairShare");
     let columns = Columns::accounting(SHARE_FIELDS, &given, &given.list("format"), &usual)?;
     let (mut users, accounts) = (given.list("users"), given.list("accounts"));
-    users.extend((users.is_empty() && !given.has("all")).then(selection::me));
+    users.extend((users.is_empty() && !given.has("all")).then(people::user));
 
     let report = Manager::connect()?.report()?;
     // The accounts above the row, each with its depth in the tree.

@@ -152,24 +152,36 @@ impl<V: Copy> Columns<V> {
         self.all.iter().map(|column| (column.title, column.value))
     }
 
-    pub fn print<T>(&self, rows: impl IntoIterator<Item = T>, cell: impl Fn(V, &T) -> String) -> Result<u8> {
-        let (mut out, mut line) =
+    fn add(&self, text: &mut String, marks_cuts: bool, cell: impl Fn(&Column<V>) -> String) {
+        text.push_str(&self.prefix);
+        self.all.iter().for_each(|column| column.add(text, &printable(&cell(column)), marks_cuts));
+        text.push('\n');
+    }
+
+    pub fn add_row(&self, text: &mut String, cell: impl Fn(V) -> String) {
+        self.add(text, self.is_ruled, |column| cell(column.value));
+    }
+
+    /// Prints the header, and then what [`Self::add_row`] has made.
+    pub fn print_text<'a>(&self, pieces: impl IntoIterator<Item = &'a str>) -> Result<u8> {
+        let (mut out, mut header) =
             (BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()), String::new());
-        let mut write = |is_marked, text: &dyn Fn(&Column<V>) -> String| {
-            line.clone_from(&self.prefix);
-            self.all.iter().for_each(|column| column.add(&mut line, &printable(&text(column)), is_marked));
-            line.push('\n');
-            out.write_all(line.as_bytes())
-        };
         if self.has_header {
-            write(false, &|column| column.title.into())?;
+            self.add(&mut header, false, |column| column.title.into());
             if self.is_ruled {
-                write(false, &|column| "-".repeat(column.width))?;
+                self.add(&mut header, false, |column| "-".repeat(column.width));
             }
         }
-        rows.into_iter().try_for_each(|row| write(self.is_ruled, &|column| cell(column.value, &row)))?;
+        out.write_all(header.as_bytes())?;
+        pieces.into_iter().try_for_each(|piece| out.write_all(piece.as_bytes()))?;
         out.flush()?;
         Ok(0)
+    }
+
+    pub fn print<T>(&self, rows: impl IntoIterator<Item = T>, cell: impl Fn(V, &T) -> String) -> Result<u8> {
+        let mut text = String::new();
+        rows.into_iter().for_each(|row| self.add_row(&mut text, |value| cell(value, &row)));
+        self.print_text([&*text])
     }
 }
 

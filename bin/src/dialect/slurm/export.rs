@@ -4,14 +4,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use fairing_messages::Environment;
-use nix::unistd::{User, getuid};
+
+use crate::dialect::people::ACCOUNT;
 
 /// What a login would set, since nothing works without it.
 fn least(own: &Environment) -> Environment {
     let mut environment = Environment::default();
-    if let Ok(Some(user)) = User::from_uid(getuid()) {
-        environment.push("HOME", user.dir);
-        environment.push("SHELL", user.shell);
+    if let Some(user) = &*ACCOUNT {
+        environment.push("HOME", &user.dir);
+        environment.push("SHELL", &user.shell);
         environment.push("USER", &user.name);
         environment.push("LOGNAME", &user.name);
     }

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use fairing_messages::OsText;
 
-use super::{ids, selection};
+use super::ids;
 use crate::commands::launch::literal;
+use crate::dialect::people;
 
 /// Calls `field` with each letter and the width that it is to be padded to. What is not a field passes
 /// through `text`. A backslash anywhere makes all of it text.
@@ -60,7 +61,7 @@ impl Batch<'_> {
                 b'n' | b't' => format!("{:0width$}", 0),
                 b'N' => "%h".into(),
                 b's' => "batch".into(),
-                b'u' => selection::me().replace('%', "%%"),
+                b'u' => people::user().replace('%', "%%"),
                 b'x' => self.name.replace('%', "%%"),
                 _ => return None,
             })

@@ -1,14 +1,11 @@
 //! What Slurm's listings say of a job or a task.
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
-
 use fairing_messages::job::{Cause, Exit, JobSpec, OutputFiles, State, TaskRecord};
 use fairing_messages::request::{Lack, Measure, Obstacle, Target};
 use fairing_messages::{HostName, OsText, TaskId, Timestamp};
-use nix::unistd::{Group, User};
 
 use super::{hostlist, ids, times, values};
+use crate::dialect::people;
 use crate::rows::Row;
 
 /// A state's name, and its code.
@@ -39,12 +36,6 @@ pub fn or_null(text: Option<impl ToString>) -> String {
 
 pub fn joined(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
-}
-
-/// The user database is slow, and a long listing asks it the same thing again and again.
-fn remembered(question: String, ask: impl FnOnce() -> Option<String>) -> Option<String> {
-    static ANSWERS: LazyLock<Mutex<HashMap<String, Option<String>>>> = LazyLock::new(Mutex::default);
-    ANSWERS.lock().ok()?.entry(question).or_insert_with(ask).clone()
 }
 
 pub struct Job<'a>(pub Row<'a>);
@@ -122,20 +113,16 @@ impl<'a> Job<'a> {
     }
 
     /// The uid of whoever cancelled it.
-    pub fn canceller(&self) -> Option<String> {
+    pub fn canceller(&self) -> Option<u32> {
         match self.cause()? {
-            Cause::Cancelled { by } if by != self.user => {
-                remembered(format!("user {by}"), || Some(User::from_name(by).ok()??.uid.to_string()))
-            }
+            Cause::Cancelled { by } if by != self.user => people::uid_of(by),
             Cause::Unmet(_) => None,
-            _ => Some(self.listing.record.owner.uid.to_string()),
+            _ => Some(self.listing.record.owner.uid),
         }
     }
 
     pub fn group(&self) -> String {
-        let gid = self.listing.record.owner.gid;
-        let name = remembered(format!("group {gid}"), || Some(Group::from_gid(gid.into()).ok()??.name));
-        name.unwrap_or_else(|| gid.to_string())
+        people::group_name(self.listing.record.owner.gid)
     }
 
     /// Always one word. `fairing why` has the sentence.

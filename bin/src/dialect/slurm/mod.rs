@@ -84,7 +84,7 @@ fn remark(line: impl Display) {
 fn run(table: &Table, words: Vec<OsString>, main: fn(Given) -> Result<u8>) -> Result<u8> {
     let attempt = || {
         let given = table.parse(words).map_err(Complaint::Usage)?.over(table.environment());
-        match given.latest(&["help", "usage", "version"]) {
+        match given.latest(&["help", "-h", "usage", "version"]) {
             Some("version") => writeln!(io::stdout(), "slurm {VERSION}")?,
             Some(_) => write!(io::stdout(), "{}", table.help())?,
             None => {

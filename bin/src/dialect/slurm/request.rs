@@ -7,27 +7,26 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use fairing_messages::HostList;
 use fairing_messages::job::{After, Dependency, Dialect, JobSpec, Needs, Program, Wish};
-use fairing_messages::request::{
-    Alteration, Filter, Invalid, JobRequest, Refusal, Reply, Request, Scope, Shortfall, Target,
-};
+use fairing_messages::request::{Alteration, Filter, Invalid, Refusal, Scope, Shortfall};
 use fairing_node::client::{Client, ClientError};
 
-use super::arguments::{Given, invalid};
+use super::arguments::{Given, invalid, items};
 use super::times::{self, Tense};
-use super::{export, selection, values};
+use super::{export, values};
 use crate::commands::launch;
+use crate::dialect::people;
 use crate::wording;
 
 pub const HONOURED: &str = "-A,--account= -b,--begin= -D,--chdir= -M,--clusters= --comment= -C,--constraint= \
     --cpus-per-gpu= -c,--cpus-per-task= -d,--dependency= -m,--distribution= -x,--exclude= --exclusive[=] \
-    -G,--gpus= --gpus-per-node= --gpus-per-task= --gres= -J,--job-name= -L,--licenses= --mem= --mem-per-cpu= \
+    --gpu-bind= -G,--gpus= --gpus-per-node= --gpus-per-task= --gres= -h -J,--job-name= -L,--licenses= --mem= --mem-per-cpu= \
     --mem-per-gpu= --nice[=] -w,--nodelist= -N,--nodes= -n,--ntasks= --ntasks-per-gpu= \
     --ntasks-per-node,--tasks-per-node= -p,--partition= --priority= -Q,--quiet --signal= -t,--time=";
 pub const NO_EFFECT: &str = "--acctg-freq= --contiguous --cpu-freq= --gpu-freq= --gres-flags= --hint= \
     --mail-type= --mail-user= --mem-bind= --ntasks-per-core= --ntasks-per-socket= -s,--oversubscribe --profile= \
     -q,--qos= --spread-job --switches= --threads-per-core= --time-min= --use-min-nodes -v,--verbose --wckey=";
 pub const REFUSED: &str = "--bb --bbf --container --core-spec --cores-per-socket --deadline \
-    -B,--extra-node-info --gid --gpu-bind --gpus-per-socket --mincpus --network -k,--no-kill -F,--nodefile \
+    -B,--extra-node-info --gid --gpus-per-socket --mincpus --network -k,--no-kill -F,--nodefile \
     -O,--overcommit --prefer --reboot --reservation --sockets-per-node --test-only --tmp --uid --x11";
 
 /// The options that later commands and the job's variables give back as they were written.
@@ -54,6 +53,7 @@ pub const ALLOCATION: &str = "allocation";
 pub fn alteration(given: &Given) -> Result<Alteration> {
     let is_block = |text: &str| matches!(text.split([':', ',']).next(), Some("block" | "*"));
     given.read("distribution", |text| is_block(text).then_some(()).ok_or("only block is supported"))?;
+    given.read("gpu-bind", |text| text.ends_with("none").then_some(()).ok_or("only none is supported"))?;
     let hosts =
         |name| given.read(name, |text| (!text.is_empty()).then(|| text.parse::<HostList>()).transpose());
     let mut needs = Needs {
@@ -79,14 +79,13 @@ pub fn alteration(given: &Given) -> Result<Alteration> {
         warning.before = warning.before.min(limit.saturating_sub(Duration::from_secs(1)));
     }
     let nice = given.read("nice", |text| if text.is_empty() { Ok(100) } else { text.parse::<i32>() })?;
-    let one_partition = |text: &str| (!text.contains(',')).then(|| text.to_owned()).ok_or("name only one");
     Ok(Alteration {
         wish,
         needs,
         // No memory at all stands for all that the node has.
         is_exclusive: (given.has("exclusive") || wish.memory == Some(0)).then_some(true),
         name: given.text("job-name").filter(|name| !name.is_empty()),
-        queue: given.read("partition", one_partition)?,
+        queue: given.text("partition").and_then(|list| items(&list).next().map(Into::into)),
         project: given.text("account").filter(|name| !name.is_empty()),
         priority: given.read("priority", str::parse)?.or(nice.map(i32::saturating_neg)),
         begin: given.read("begin", |text| times::moment(text, Tense::Future))?,
@@ -169,30 +168,29 @@ pub fn send<T>(
 ) -> Result<T> {
     if given.text("dependency").is_some_and(|text| text.split(',').any(|item| item == values::SINGLETON)) {
         let filter =
-            Filter { users: vec![selection::me()], names: vec![spec.name.clone()], ..Filter::default() };
+            Filter { users: vec![people::user()], names: vec![spec.name.clone()], ..Filter::default() };
         let namesakes = client.search(Scope::Queue, filter, true)?.jobs;
         spec.after
             .extend(namesakes.iter().map(|job| Dependency { on: job.record.id.into(), after: After::Any }));
     }
-    let verdict = match submit(client, spec.clone()) {
+    let mut submit = |spec: JobSpec| match submit(client, spec.clone()) {
         // Its queue has given the job no time limit to be warned of.
         Err(ClientError::Refused(Refusal::Invalid(Invalid::Warning))) => {
             submit(client, JobSpec { warning: None, ..spec })
         }
         verdict => verdict,
     };
+    // Of several partitions, the job goes to the first that could ever run it.
+    let (partitions, mut verdict) = (given.text("partition").unwrap_or_default(), submit(spec.clone()));
+    for queue in items(&partitions).skip(1) {
+        if let Err(ClientError::Refused(_)) = verdict {
+            verdict = submit(JobSpec { queue: queue.into(), ..spec.clone() });
+        }
+    }
     verdict.map_err(|error| match error {
         ClientError::Refused(why) => anyhow!("{failure}: {}", refusal(&why)),
         error => error.into(),
     })
-}
-
-/// Gives the targets that could not be acted on.
-pub fn change(client: &mut Client, request: JobRequest) -> Result<Vec<(Target, Refusal)>> {
-    let Reply::Done(refused) = client.ask(Request::Job(request))? else {
-        return Err(ClientError::Unexpected.into());
-    };
-    Ok(refused)
 }
 
 pub fn refusal(why: &Refusal) -> String {

@@ -10,10 +10,11 @@ use nix::unistd::getuid;
 use super::arguments::{Given, Table};
 use super::columns::{Account, Columns};
 use super::job::{self, Job, joined};
-use super::selection::{self, Selection};
+use super::selection::Selection;
 use super::times::{self, Tense};
 use super::{CLUSTER, ids, request, values};
 use crate::commands::connect;
+use crate::dialect::people;
 
 pub const TABLE: Table = Table {
     command: "sacct",
@@ -21,7 +22,7 @@ pub const TABLE: Table = Table {
     launches: false,
     honoured: &[
         "-A,--account,--accounts= -X,--allocations -a,--allusers --array -b,--brief -M,--clusters,--cluster= \
-         --delimiter= -E,--endtime= -o,--format,--fields= -e,--helpformat -j,--jobs,--job= -l,--long --name= \
+         --delimiter= -E,--endtime= -o,--format,--fields= -h -e,--helpformat -j,--jobs,--job= -l,--long --name= \
          -N,--nodelist= -n,--noheader -p,--parsable -P,--parsable2 -r,--partition= -q,--qos= -S,--starttime= \
          -s,--states,--state= --units= -u,--user,--uid=",
     ],
@@ -183,7 +184,7 @@ pub fn main(given: Given) -> Result<u8> {
     let mut selection = Selection::read(&given, asked.iter().map(|&(target, _)| target).collect())?;
     let is_by_id = !asked.is_empty();
     if selection.users.is_empty() && !is_by_id && !given.has("allusers") && !getuid().is_root() {
-        selection.users.push(selection::me());
+        selection.users.push(people::user());
     }
     let since = given.read("starttime", |text| times::moment(text, Tense::Past))?;
     let until = given.read("endtime", |text| times::moment(text, Tense::Past))?;
@@ -193,8 +194,6 @@ pub fn main(given: Given) -> Result<u8> {
         until: until.map(|until| until.after(std::time::Duration::from_millis(999))),
     };
 
-    let page = selection.fetch(&mut connect()?, Some(period))?;
-    let jobs = selection.jobs(&page, given.has("array"));
     let names_steps = asked.iter().any(|(_, step)| step.is_some());
     let is_asked = |line: &Line<'_>| {
         let means = |(target, step): &(Target, Option<String>)| {
@@ -202,12 +201,16 @@ pub fn main(given: Given) -> Result<u8> {
         };
         !names_steps || asked.iter().any(means)
     };
-    let with_steps = !given.has("allocations");
-    let lines = jobs.iter().flat_map(|job| {
-        let steps = [None].into_iter().chain(own_step(job).filter(|_| with_steps).map(Some));
-        steps.map(move |step| Line { job, step, unit })
-    });
-    columns.print(lines.filter(is_asked), |value, line| value(line))
+    let (with_steps, mut text) = (!given.has("allocations"), String::new());
+    selection.visit(&mut connect()?, Some(period), |jobs| {
+        for job in jobs {
+            let steps = [None].into_iter().chain(own_step(job).filter(|_| with_steps).map(Some));
+            for line in steps.map(|step| Line { job, step, unit }).filter(is_asked) {
+                columns.add_row(&mut text, |value| value(&line));
+            }
+        }
+    })?;
+    columns.print_text([&*text])
 }
 
 /// As in `12`, `12_3` or `12.batch`.

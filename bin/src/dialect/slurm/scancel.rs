@@ -1,14 +1,12 @@
 //! `scancel`
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
 use fairing_messages::job::{JobSignal, Reach};
 use fairing_messages::request::{JobRequest, Refusal, Target};
-use fairing_node::client::Client;
 use nix::sys::signal::Signal::SIGKILL;
 
 use super::arguments::{Given, Table};
+use super::job::Job;
 use super::selection::Selection;
 use super::{ids, remark, request};
 use crate::commands::connect;
@@ -32,6 +30,7 @@ const ACCESS_DENIED: u8 = 210;
 
 pub fn main(given: Given) -> Result<u8> {
     let selection = Selection::read(&given, ids::parse_all(given.words())?)?;
+    ensure!(given.operands.is_empty() || !selection.targets.is_empty(), "Invalid job id: it is empty");
     ensure!(!selection.targets.is_empty() || selection.has_filters(), "No job identification provided");
     let reach = match given.latest(&["batch", "full"]) {
         Some("batch") => Reach::Shell,
@@ -42,16 +41,18 @@ pub fn main(given: Given) -> Result<u8> {
         .read("signal", parse_signal)?
         .filter(|&number| number != SIGKILL as u8 || reach == Reach::Shell);
 
-    let mut client = connect()?;
-    let targets =
-        if selection.has_filters() { matching(&mut client, &selection)? } else { selection.targets.clone() };
-    let request = match number {
+    let (mut client, mut targets) = (connect()?, Vec::new());
+    match selection.has_filters() {
+        true => _ = selection.visit(&mut client, None, |jobs| add_live(jobs, &mut targets))?,
+        false => targets.clone_from(&selection.targets),
+    }
+    let request = |targets| match number {
         Some(number) => JobRequest::Signal(targets, JobSignal { number, reach }),
         None => JobRequest::Cancel(targets),
     };
     let was_named = !selection.targets.is_empty();
     let mut status = 0;
-    for (target, why) in request::change(&mut client, request)? {
+    for (target, why) in client.change(targets, request)? {
         let own = match why {
             // Workflow tools cancel what may have ended long ago.
             Refusal::UnknownJob(_) | Refusal::UnknownTask(_) => 0,
@@ -69,21 +70,16 @@ pub fn main(given: Given) -> Result<u8> {
 }
 
 /// An array is named task by task only where some of it is to be spared.
-fn matching(client: &mut Client, selection: &Selection) -> Result<Vec<Target>> {
-    let page = selection.fetch(client, None)?;
-    let jobs = selection.jobs(&page, false);
+fn add_live(jobs: &[Job<'_>], targets: &mut Vec<Target>) {
     let live: Vec<_> = jobs.iter().filter(|job| !job.has_ended()).collect();
-    let mut targets = BTreeSet::new();
     for rows in live.chunk_by(|a, b| a.id == b.id) {
         let (job, listing) = (rows[0].id, rows[0].listing);
-        let indexes =
-            || rows.iter().flat_map(|row| row.tasks.iter().flat_map(|set| set.iter()).chain(row.task));
+        let indexes = rows.iter().flat_map(|row| row.tasks.iter().flat_map(|set| set.iter()).chain(row.task));
         let ended = listing.standing.succeeded + listing.standing.unsuccessful;
         let chosen: u64 = rows.iter().map(|row| row.tasks.as_ref().map_or(1, |set| set.len())).sum();
         match listing.record.spec.array.as_ref().is_none_or(|array| array.indexes.len() == ended + chosen) {
-            true => _ = targets.insert(job.into()),
-            false => targets.extend(indexes().map(|index| Target { job, index: Some(index) })),
+            true => targets.push(job.into()),
+            false => targets.extend(indexes.map(|index| Target { job, index: Some(index) })),
         }
     }
-    Ok(Vec::from_iter(targets))
 }

@@ -15,7 +15,7 @@ pub const TABLE: Table = Table {
     command: "scontrol",
     synopsis: "[OPTION...] show|ping|hold|release|requeue|suspend|resume|update ...",
     launches: false,
-    honoured: &["-M,--clusters= -o,--oneliner"],
+    honoured: &["-M,--clusters= -h -o,--oneliner"],
     no_effect: &["-a,--all -d,--details --federation --hide --local -Q,--quiet -v,--verbose"],
     refused: &["-F,--future --json --sibling -u,--uid --yaml"],
     variables: &[],
@@ -66,12 +66,12 @@ pub fn main(given: Given) -> Result<u8> {
         _ => bail!("{verb} is not supported by Fairing"),
     };
     let targets = ids::parse_all(rest.iter().map(|word| value_of("JobId", word).unwrap_or(word)))?;
-    ensure!(!targets.is_empty(), "{verb} needs a job id");
-    change(request(targets))
+    change(targets, request)
 }
 
-fn change(request: JobRequest) -> Result<u8> {
-    let refused = request::change(&mut connect()?, request)?;
+fn change(targets: Vec<Target>, request: impl Fn(Vec<Target>) -> JobRequest) -> Result<u8> {
+    ensure!(!targets.is_empty(), "No job identification provided");
+    let refused = connect()?.change(targets, request)?;
     for (target, why) in &refused {
         remark(format_args!("{} for job {}", request::refusal(why), ids::name(*target)));
     }
@@ -94,7 +94,8 @@ fn update(words: &[String]) -> Result<u8> {
     };
     match (take(["JobId", "Job"]), take(["NodeName", "Node"])) {
         (Some((jobs, changes)), _) => {
-            change(JobRequest::Alter(ids::parse_all([jobs])?, alteration(&changes)?.into()))
+            let alteration = Box::new(alteration(&changes)?);
+            change(ids::parse_all([jobs])?, |targets| JobRequest::Alter(targets, alteration.clone()))
         }
         (_, Some((nodes, changes))) => update_nodes(nodes.parse()?, &changes),
         _ => bail!("update needs JobId= or NodeName="),

@@ -6,11 +6,12 @@ use anyhow::Result;
 use fairing_messages::request::{Filter, Page, Period, Scope, Target};
 use fairing_messages::{HostList, Timestamp};
 use fairing_node::client::Client;
-use nix::unistd::{Uid, User, getuid};
+use nix::unistd::{Uid, User};
 
 use super::arguments::{Given, invalid};
 use super::job::{self, Job, Status};
 use super::times;
+use crate::dialect::people;
 use crate::rows;
 
 /// How long `squeue` and `scontrol` show a job that has ended. Some clients take its absence for its end.
@@ -32,14 +33,6 @@ const STATES: [Status; 10] = [
 const OTHER_STATES: &str = "BF BOOT_FAIL CF CONFIGURING DL DEADLINE PR PREEMPTED RD RESV_DEL_HOLD RF REQUEUE_FED \
     RH REQUEUE_HOLD RQ REQUEUED RS RESIZING RV REVOKED SE SPECIAL_EXIT SI SIGNALING SO STAGE_OUT ST STOPPED";
 
-fn name_of(uid: Uid) -> String {
-    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
-}
-
-pub fn me() -> String {
-    name_of(getuid())
-}
-
 /// Since when a job that has ended is still shown.
 pub fn recently() -> Timestamp {
     Timestamp(times::now().0.saturating_sub(MIN_JOB_AGE.as_millis() as u64))
@@ -56,6 +49,8 @@ pub struct Selection {
     accounts: Vec<String>,
     qualities: Vec<String>,
     nodes: Option<HostList>,
+    /// Each waiting task has a row of its own.
+    is_task_by_task: bool,
 }
 
 impl Selection {
@@ -64,16 +59,25 @@ impl Selection {
     }
 
     pub fn read(given: &Given, targets: Vec<Target>) -> Result<Self> {
-        let user = |text: String| text.parse().map_or(text, |uid| name_of(Uid::from_raw(uid)));
+        let user = |text: String| {
+            let numbered = text.parse().ok().and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok()?);
+            numbered.map_or(text, |user| user.name)
+        };
+        // A script's variable that was never set must not widen what `scancel` acts on.
+        let list = |name| match given.list(name) {
+            list if list.is_empty() && given.has(name) => Err(invalid(name, "it is empty")),
+            list => Ok(list),
+        };
         Ok(Self {
             targets,
-            users: given.list("user").into_iter().map(user).chain(given.has("me").then(me)).collect(),
+            users: list("user")?.into_iter().map(user).chain(given.has("me").then(people::user)).collect(),
             states: given.has("states").then(|| states(&given.list("states"))).transpose()?,
-            names: given.list("name"),
-            partitions: given.list("partition"),
-            accounts: given.list("account"),
-            qualities: given.list("qos"),
+            names: list("name")?,
+            partitions: list("partition")?,
+            accounts: list("account")?,
+            qualities: list("qos")?,
             nodes: given.read("nodelist", str::parse)?,
+            is_task_by_task: given.has("array"),
         })
     }
 
@@ -82,25 +86,46 @@ impl Selection {
         lists.iter().any(|list| !list.is_empty()) || self.states.is_some() || self.nodes.is_some()
     }
 
-    /// Without a period, only what has not ended.
-    pub fn fetch(&self, client: &mut Client, period: Option<Period>) -> Result<Page> {
-        if self.targets.iter().any(|target| target.index.is_some()) {
-            return Ok(client.list_targets(&self.targets, false)?);
-        }
-        let scope = match (&self.targets[..], period) {
-            ([], None) => Scope::Queue,
-            ([], Some(_)) => Scope::All,
-            (targets, _) => Scope::Jobs(targets.iter().map(|target| target.job).collect()),
+    /// Gives the jobs a page at a time, and the rows of one job together. Without a period, ended jobs
+    /// may be left out. Says whether any of the targets is on record.
+    pub fn visit(
+        &self,
+        client: &mut Client,
+        period: Option<Period>,
+        mut take: impl FnMut(&[Job<'_>]),
+    ) -> Result<bool> {
+        let mut has_found = false;
+        let mut take = |page: Page| {
+            has_found |= !page.jobs.is_empty();
+            take(&self.jobs(&page))
         };
-        let (users, names, period) = (self.users.clone(), self.names.clone(), period.unwrap_or_default());
-        Ok(client.search(scope, Filter { users, names, period, ..Filter::default() }, false)?)
+        let mut filter = Filter { period: period.unwrap_or_default(), ..Filter::default() };
+        match &self.targets[..] {
+            [] => {
+                (filter.users, filter.names) = (self.users.clone(), self.names.clone());
+                client.each_page(period.map_or(Scope::Queue, |_| Scope::All), filter, false, take)?
+            }
+            targets if targets.iter().any(|target| target.index.is_some()) => {
+                take(client.list_targets(targets, false)?)
+            }
+            targets => client.each_page(
+                Scope::Jobs(targets.iter().map(|target| target.job).collect()),
+                filter,
+                false,
+                take,
+            )?,
+        }
+        Ok(has_found)
     }
 
-    /// With `task_by_task`, each waiting task has a row of its own.
-    pub fn jobs<'a>(&self, page: &'a Page, task_by_task: bool) -> Vec<Job<'a>> {
+    fn jobs<'a>(&self, page: &'a Page) -> Vec<Job<'a>> {
         let mut jobs = Vec::with_capacity(page.jobs.len());
         for job in rows::of(page, &self.targets, true).into_iter().map(Job).filter(|job| self.admits(job)) {
-            match job.tasks.as_ref().filter(|tasks| task_by_task || tasks.len() == 1 && job.has_ended()) {
+            match job
+                .tasks
+                .as_ref()
+                .filter(|tasks| self.is_task_by_task || tasks.len() == 1 && job.has_ended())
+            {
                 Some(tasks) => {
                     let alike = rows::Row { tasks: None, ..job.0.clone() };
                     jobs.extend(

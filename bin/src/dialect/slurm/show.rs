@@ -61,14 +61,10 @@ fn hosts(list: String) -> Result<Vec<HostName>> {
 }
 
 fn jobs(names: &str) -> Result<Vec<Record>> {
-    let selection = Selection::of(ids::parse_all([names])?);
-    let page =
-        selection.fetch(&mut connect()?, Some(Period { since: Some(selection::recently()), until: None }))?;
-    let jobs = selection.jobs(&page, false);
-    if jobs.is_empty() && !names.is_empty() {
-        return Err(Complaint::unknown_job());
-    }
-    Ok(jobs.iter().map(job).collect())
+    let (selection, mut records) = (Selection::of(ids::parse_all([names])?), Vec::new());
+    let period = Period { since: Some(selection::recently()), until: None };
+    selection.visit(&mut connect()?, Some(period), |jobs| records.extend(jobs.iter().map(job)))?;
+    if records.is_empty() && !names.is_empty() { Err(Complaint::unknown_job()) } else { Ok(records) }
 }
 
 fn job(job: &Job<'_>) -> Record {

@@ -1,6 +1,6 @@
 //! `squeue`
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
@@ -129,48 +129,48 @@ pub fn main(given: Given) -> Result<u8> {
     });
     let wants_ended = states.iter().any(|state| !job::LIVE.contains(state)) || !selection.targets.is_empty();
     let period = wants_ended.then(|| Period { since: Some(selection::recently()), until: None });
-    let mut client = connect()?;
-    let page = selection.fetch(&mut client, period)?;
-    if let ([only], []) = (&selection.targets[..], &page.jobs[..])
-        && Selection::of(vec![*only]).fetch(&mut client, period)?.jobs.is_empty()
-    {
+
+    let (mut text, mut lines) = (String::new(), Vec::new());
+    let has_found = selection.visit(&mut connect()?, period, |jobs| {
+        for job in jobs {
+            let start = text.len();
+            columns.add_row(&mut text, |value| value(job));
+            let asked: Vec<_> =
+                order.iter().map(|&(value, is_rising)| sort_key(value(job), is_rising)).collect();
+            lines.push((
+                (asked, job.queue.to_owned(), job.status().1, Reverse(job.priority())),
+                start..text.len(),
+            ));
+        }
+    })?;
+    if selection.targets.len() == 1 && !has_found {
         return Err(Complaint::unknown_job());
     }
-
-    let jobs = selection.jobs(&page, given.has("array"));
-    let mut jobs: Vec<&Job<'_>> = jobs.iter().collect();
-    jobs.sort_by_cached_key(|job| (job.queue, job.status().1, Reverse(job.priority())));
-    // A stable sort for each key, the weakest first.
-    for &(value, direction) in order.iter().rev() {
-        match direction {
-            Ordering::Less => jobs.sort_by_cached_key(|job| sort_key(value(job))),
-            _ => jobs.sort_by_cached_key(|job| Reverse(sort_key(value(job)))),
-        }
-    }
+    lines.sort_by(|(a, _), (b, _)| a.cmp(b));
     if given.has("long") && !given.has("noheader") {
         writeln!(io::stdout(), "{}", times::headline())?;
     }
-    columns.print(jobs, |value, job| value(job))
+    columns.print_text(lines.iter().map(|(_, line)| &text[line.clone()]))
 }
 
-/// As in `P,-M`.
-fn order(given: &Given) -> Result<Vec<(Value, Ordering)>> {
+/// As in `P,-M`. Says of each field whether it is to rise.
+fn order(given: &Given) -> Result<Vec<(Value, bool)>> {
     let key = |item: &String| {
         let name = item.trim_start_matches(['+', '-']);
         let found =
             FIELDS.iter().find(|field| name.chars().eq([field.0]) || field.1.eq_ignore_ascii_case(name));
-        let direction = if item.starts_with('-') { Ordering::Greater } else { Ordering::Less };
         found
-            .map(|field| (field.3, direction))
+            .map(|field| (field.3, !item.starts_with('-')))
             .ok_or_else(|| invalid("sort", format!("there is no field {name}")))
     };
     given.list("sort").iter().map(key).collect()
 }
 
 /// Numbers, ids and times go by their values.
-fn sort_key(text: String) -> (bool, usize, Vec<u64>, String) {
+fn sort_key(text: String, is_rising: bool) -> impl Ord {
     let is_number = text.starts_with(|c: char| c.is_ascii_digit());
     let parts = text.split(|c: char| !c.is_ascii_digit()).filter(|_| is_number);
     let numbers: Vec<u64> = parts.filter_map(|part| part.parse().ok()).collect();
-    (!is_number, if text.contains(':') { numbers.len() } else { 0 }, numbers, text)
+    let key = (!is_number, if text.contains(':') { numbers.len() } else { 0 }, numbers, text);
+    if is_rising { (Some(key), None) } else { (None, Some(Reverse(key))) }
 }

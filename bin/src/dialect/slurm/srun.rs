@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fairing_messages::fence::FenceOptions;
@@ -58,9 +59,6 @@ pub fn main(given: Given) -> Result<u8> {
         return Ok(0);
     }
     ensure!(!given.operands.is_empty(), "No command given to execute.");
-    given.read("wait", |text| {
-        (text == "0").then_some(()).ok_or("only 0, which waits for ever, is supported")
-    })?;
     let (task, manner) = (enclosing_task(&given)?, manner(&given)?);
     let program = program(&given, task.is_some())?;
     take_input(&given)?;
@@ -154,10 +152,12 @@ fn manner(given: &Given) -> Result<Manner> {
         true => Err("maps and masks are not supported"),
         false => Ok(text.split(',').any(|word| matches!(word, "no" | "none"))),
     })?;
+    let wait = given.read("wait", str::parse::<u32>)?.filter(|&seconds| seconds > 0);
     Ok(Manner {
         lacks_pmi: mpi == Some("none") || starts_mpi_daemons(given),
         is_unbound: is_unbound == Some(true) || starts_mpi_daemons(given),
         outlives_failures: given.text("kill-on-bad-exit").is_none_or(|value| value == "0"),
+        stragglers: wait.map(|seconds| Duration::from_secs(seconds.into())),
         ..Manner::default()
     })
 }
@@ -180,7 +180,7 @@ fn take_input(given: &Given) -> Result<()> {
 
 /// What is left open comes from the job. Also says whether the step fills it.
 fn step_wish(given: &Given, job: &Granted) -> Result<(StepWish, bool)> {
-    if let Some(option) = given.latest(&["begin", "dependency", "signal"]) {
+    if let Some(option) = given.latest(&["begin", "constraint", "dependency", "signal"]) {
         bail!("--{option} is for whole jobs, and this is a step");
     }
     let asked = request::alteration(given)?;

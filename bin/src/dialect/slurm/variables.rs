@@ -42,7 +42,7 @@ pub fn greet(facts: &Facts<'_>) -> Greeting {
         all.extend([pair("SLURMD_NODENAME", &here.host), pair("SLURM_CPUS_ON_NODE", here.slots)]);
         if !here.gpus.is_empty() {
             let gpus = here.gpus.iter().map(u32::to_string).collect::<Vec<_>>();
-            all.extend([pair("SLURM_JOB_GPUS", gpus.join(",")), pair("SLURM_GPUS_ON_NODE", gpus.len())]);
+            all.push(pair("SLURM_JOB_GPUS", gpus.join(",")));
         }
     }
     let counter = (STEP_COUNTER.into(), facts.temporary.join(".steps").into());
@@ -120,6 +120,7 @@ impl Granted {
                 (wanted.cpus > 1 || noted("cpus-per-task").is_some()).then(|| wanted.cpus.to_string()),
             ),
             ("SLURM_GPUS", noted("gpus")),
+            ("SLURM_GPUS_ON_NODE", above_zero(wanted.gpus.into())),
             ("SLURM_GPUS_PER_NODE", noted("gpus-per-node")),
             ("SLURM_GPUS_PER_TASK", noted("gpus-per-task")),
             ("SLURM_JOB_ACCOUNT", spec.project.clone()),
