@@ -89,6 +89,12 @@ pub enum Command {
     /// List the hosts, or change them
     #[command(after_help = "Example: fairing hosts --json")]
     Hosts(crate::commands::hosts::Hosts),
+    /// Watch the hosts, the queue, the shares and stuck fences
+    #[command(after_help = "Example: fairing top")]
+    Top,
+    /// Look for what usually goes wrong on every host, and name each fix
+    #[command(after_help = "Example: fairing doctor --user alice")]
+    Doctor(crate::commands::doctor::Options),
     /// Check, show or reload the manager's settings
     #[command(subcommand, after_help = "Example: fairing config reload")]
     Config(crate::commands::hosts::Configure),
@@ -112,6 +118,15 @@ pub enum Command {
     /// Run this host's agent in the foreground
     #[command(after_help = "Example: fairing agent --listen 10.0.0.2:7460 --join token")]
     Agent(Agent),
+    /// Found or join a cluster, and start the Debian package's service
+    #[command(after_help = "Example: fairing setup --join token --metrics 10.0.0.2:9460")]
+    Setup(crate::commands::setup::Options),
+    /// Write man pages, and completions for bash, zsh and fish
+    #[command(after_help = "Example: fairing manuals ~/.local/share")]
+    Manuals {
+        /// The folder that holds man/, such as /usr/local/share
+        dir: PathBuf,
+    },
     /// Print a token with which a host can join
     #[command(after_help = "Example: (umask 077; fairing token --uses 8 > token)")]
     Token(Token),
@@ -271,6 +286,9 @@ pub struct Agent {
     /// How `fairing local` starts its agents
     #[arg(long, hide = true)]
     pub private: bool,
+    /// How `fairing local --allocation` starts its agents
+    #[arg(long, hide = true)]
+    pub allocated: bool,
 }
 
 #[derive(Args)]
@@ -291,6 +309,9 @@ pub struct Local {
     /// Slots on each [default: one per processor]
     #[arg(long, value_name = "S")]
     pub slots: Option<u32>,
+    /// Inside a Slurm allocation: an agent on each of its nodes, with what was granted there
+    #[arg(long, conflicts_with_all = ["hosts", "slots"])]
+    pub allocation: bool,
     /// A TOML file of settings for every agent
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

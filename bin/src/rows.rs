@@ -168,6 +168,12 @@ impl<'a> Row<'a> {
         Self { tasks: self.listing.record.spec.array.as_ref().map(|_| indexes.clone()), ..self }
     }
 
+    /// As in `1:02:03`. Empty until it has started.
+    pub fn elapsed(&self, now: Timestamp) -> String {
+        let all = self.started.map(|started| (self.ended.unwrap_or(seconds(now)) - started) as u64);
+        all.map(|all| format!("{}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60)).unwrap_or_default()
+    }
+
     /// As in `12`, `12.3` or `12.[4-9]`. A long list loses its middle.
     pub fn label(&self) -> String {
         match &self.tasks {

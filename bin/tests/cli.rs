@@ -17,7 +17,7 @@ fn fairing(words: &str) -> (i32, String, String) {
 fn every_command_has_help_with_an_example() {
     let (status, overview, _) = fairing("--help");
     assert_eq!(status, 0);
-    let commands = "run submit jobs wait cancel hold release logs why hosts gather barrier agent token local";
+    let commands = "run submit jobs wait cancel hold release logs why hosts gather barrier agent token local top doctor setup manuals";
     for command in commands.split(' ') {
         assert!(overview.contains(&format!("\n  {command} ")), "{command} is not in {overview}");
         let (status, help, errors) = fairing(&format!("{command} --help"));

@@ -16,6 +16,8 @@ pub enum Greeting {
     Join(Application),
     /// A member asks the manager for a new certificate for the same key.
     Renew(HostName),
+    /// The caller only wants to know that it gets through. The answer is `()`.
+    Knock,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! also stored as JSON, so their field and variant names are part of the store's format.
 
 pub mod accounts;
+pub mod checkup;
 pub mod codec;
 pub mod fence;
 pub mod frame;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkup::{Answers, Questions};
 use crate::fence::{Group, PeerSignal, StepView};
 use crate::frame::{Account, Lane, Routed};
 use crate::greeting::Revocation;
@@ -37,6 +38,8 @@ pub enum PeerMessage {
     /// Host names need not resolve, so agents ask the manager.
     Locate(HostName),
     Located(HostName, Option<SocketAddr>),
+    Questions(Questions),
+    Answers(Answers),
     Step(StepMessage),
     /// From the manager: all of them on a new link, and then each as it is made.
     Revoked(Vec<Revocation>),

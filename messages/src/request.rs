@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::accounts::{Statement, UsageQuery};
+use crate::checkup::{Accounts, Checkup};
 use crate::codec::{DecodeError, Packed};
 use crate::host::{ClusterView, HostView};
 use crate::job::{
@@ -50,6 +51,7 @@ pub enum Request {
     Simulate { names: Vec<HostName>, like: HostName, slots: Option<u32> },
     Configuration { reload: bool },
     Token { uses: u32, lifetime: Duration },
+    Checkup(Accounts),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,6 +218,7 @@ pub enum Reply {
     Cluster(ClusterView),
     Configuration(Configuration),
     Token(Token),
+    Checkup(Checkup),
     Shares(Result<ShareReply, ShareError>),
 }
 
@@ -495,6 +498,7 @@ pub enum Limit {
     QueuedJobs,
     QueuedBytes,
     OpenRequests,
+    Checkups,
     Hosts,
     Slots,
     Periods,

@@ -12,7 +12,7 @@ use nix::unistd::geteuid;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 pub const VARIABLE: &str = "FAIRING_DIR";
-const SYSTEM_WIDE: &str = "/var/lib/fairing";
+pub(crate) const SYSTEM_WIDE: &str = "/var/lib/fairing";
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);

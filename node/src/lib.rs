@@ -1,10 +1,12 @@
 //! Fairing's outside world: links, the store, processes and MPI libraries, and the assembly of an agent.
 
+pub mod checkup;
 pub mod client;
 pub mod config;
 pub mod home;
 pub mod local;
 pub mod rank;
+pub mod service;
 pub mod sys;
 pub mod token;
 
@@ -39,6 +41,7 @@ pub fn run_helper(wording: Wording) -> Option<ExitCode> {
         keeper::guard::NAME => &keeper::guard::main,
         keeper::notice::NAME => &keeper::notice::main,
         step_server::NAME => &step_server::main,
+        step_server::TRIAL => &step_server::try_libpmix,
         step_server::topology::NAME => &step_server::topology::main,
         _ => return None,
     };

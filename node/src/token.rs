@@ -24,7 +24,7 @@ pub(crate) fn read(path: &Path) -> Result<Token> {
     })
 }
 
-fn parse(text: &str) -> Option<Token> {
+pub(crate) fn parse(text: &str) -> Option<Token> {
     let [PREFIX, manager, addresses, authority, secret] = text.split('/').collect::<Vec<_>>()[..] else {
         return None;
     };

@@ -2,6 +2,7 @@
 
 mod actor;
 mod admission;
+mod checkup;
 mod directory;
 mod exec_host;
 mod membership;
@@ -10,6 +11,7 @@ mod simulation;
 
 pub use actor::{HostActor, HostContext, HostEvents, HostMessage};
 pub use admission::Refused;
+pub use checkup::{CheckupMessage, Checkups, MAX_CHECKUPS};
 pub use directory::Directory;
 pub use exec_host::{Assignment, Effect, ExecHost, HostEvent, HostStatus};
 pub use membership::Membership;

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, at_most};
 use super::{JobsMessage, Ticket};
 use crate::endpoint::{Delivery, LinkEvent, Mail};
-use crate::host::{Directory, HostMessage, RosterMessage};
+use crate::host::{CheckupMessage, Directory, HostMessage, RosterMessage};
 use crate::settings::Current;
 use crate::store::Store;
 use crate::supervise::{self, Vital};
@@ -43,6 +43,7 @@ pub struct Reception {
     pub hosts: Directory,
     pub jobs: Recipient<JobsMessage>,
     pub roster: Recipient<RosterMessage>,
+    pub checkups: Recipient<CheckupMessage>,
     pub configuration: Recipient<Configure>,
     pub mail: Recipient<Mail>,
     pub vital: Vital,
@@ -80,6 +81,7 @@ impl Reception {
             Request::Simulate { names, like, slots } => {
                 self.roster.do_send(RosterMessage::Simulate(self.copies(names, like, slots)?, ticket))
             }
+            Request::Checkup(accounts) => self.checkups.do_send(CheckupMessage::Begin(ticket, accounts)),
             Request::Configuration { reload } => self.configuration.do_send(Configure { ticket, reload }),
             Request::Token { uses, lifetime } => {
                 self.roster.do_send(RosterMessage::Token { ticket, uses, lifetime })

@@ -31,14 +31,11 @@ pub fn jobs(Jobs { targets, all, users, names, format }: &Jobs) -> Result<u8> {
         table::print_json(&rows::of(&page, targets, with_ended))?;
         return Ok(0);
     }
-    let now = fairing_actors::store::timestamp().0 as f64 / 1000.0;
+    let now = fairing_actors::store::timestamp();
     let mut table = table::Table::new(["ID", "NAME", "USER", "STATE", "TIME", "HOSTS", "REASON"]);
     let mut add = |page: Page| {
         for row in rows::of(&page, targets, with_ended) {
-            let seconds = row.started.map(|started| (row.ended.unwrap_or(now) - started) as u64);
-            let time = seconds
-                .map(|all| format!("{}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60))
-                .unwrap_or_default();
+            let time = row.elapsed(now);
             let (label, reason) = (row.label(), row.reason.unwrap_or_default());
             table.push([
                 &label,

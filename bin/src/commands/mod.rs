@@ -1,14 +1,18 @@
 //! One function for each command. Each returns the exit status.
 
 mod cluster;
+pub mod doctor;
 mod fences;
 pub mod hosts;
 pub mod inspect;
 pub mod launch;
 mod links;
+mod manuals;
+pub mod setup;
 pub mod shares;
 pub mod steer;
 pub mod store;
+mod top;
 pub mod usage;
 
 use anyhow::{Context, Result};
@@ -48,11 +52,15 @@ pub fn main(extend: Extend) -> Result<u8> {
         Command::Barrier(options) => fences::barrier(&options),
         Command::Perftest(options) => crate::perftest::run(&options),
         Command::Hosts(options) => hosts::hosts(options),
+        Command::Top => top::run(),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Config(command) => hosts::config(command, extend),
         Command::Shares(options) => shares::run(options),
         Command::Usage(options) => usage::run(&options),
         Command::Links { dir } => links::make(&dir),
         Command::Agent(options) => cluster::agent(options, extend),
+        Command::Setup(options) => setup::run(options),
+        Command::Manuals { dir } => manuals::write(&dir),
         Command::Token(options) => cluster::token(&options),
         Command::Store(command) => store::run(command),
         Command::Local(options) => cluster::local(&options),

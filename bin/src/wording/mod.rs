@@ -1,5 +1,6 @@
 //! Every cause as one sentence. An error names the cause, and the fix where there is one.
 
+pub mod doctor;
 mod endings;
 mod obstacles;
 mod refusals;

@@ -172,6 +172,7 @@ fn over_limit(what: Limit, limit: u64) -> String {
             "the queue is full, at {} of scripts and environments; try again when some jobs have ended",
             size(limit)
         ),
+        Limit::Checkups => format!("{limit} checkups are under way already; try again in a few seconds"),
         Limit::Hosts => format!("simulated hosts may bring a cluster to at most {limit} hosts"),
         Limit::Slots => format!("a host may have at most {limit} slots"),
         Limit::Periods => format!("a report may have at most {limit} periods"),

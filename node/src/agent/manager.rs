@@ -7,7 +7,7 @@ use actix::{Addr, AsyncContext, Context, Recipient};
 use anyhow::Result;
 use fairing_actors::endpoint::Mail;
 use fairing_actors::extension::Events;
-use fairing_actors::host::{Directory, HostContext, Membership, Roster};
+use fairing_actors::host::{Checkups, Directory, HostContext, Membership, Roster};
 use fairing_actors::job::{Jobs, JobsMessage, Queue, Reception};
 use fairing_actors::store::{Store, timestamp};
 use fairing_actors::supervise::{Vital, start, start_in};
@@ -25,6 +25,7 @@ use crate::store::Sqlite;
 
 pub(super) struct Manager {
     pub hosts: Directory,
+    pub checkups: Addr<Checkups>,
     pub reception: Addr<Reception>,
     pub roster: Addr<Roster>,
     pub overview: Overview,
@@ -94,6 +95,7 @@ impl Manager {
             announce,
             mail: mail.clone(),
         };
+        let checkups = start("checkups", Checkups::new(hosts.clone(), mail.clone()));
         let reception = Reception {
             me: identity.name.clone(),
             settings: current,
@@ -101,11 +103,12 @@ impl Manager {
             hosts: hosts.clone(),
             jobs: jobs.recipient(),
             roster: roster.clone().recipient(),
+            checkups: checkups.clone().recipient(),
             configuration: start("reloader", reloader).recipient(),
             mail: mail.clone(),
             vital: Vital("reception"),
         };
-        Ok(Self { hosts, reception: start("reception", reception), roster, overview })
+        Ok(Self { hosts, checkups, reception: start("reception", reception), roster, overview })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The assembly of an agent: which actors there are, and who holds whose address.
 
 mod credentials;
+mod examiner;
 mod founding;
 mod keeper_link;
 mod manager;
@@ -31,6 +32,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use self::credentials::Credentials;
+use self::examiner::Examiner;
 use self::manager::Manager;
 use self::peers::{Dialler, Peers};
 use self::router::Router;
@@ -98,6 +100,13 @@ impl Node {
     /// The other names under which the binary does something. The agent's folder gets links by them.
     pub fn aliases(self, aliases: Vec<&'static str>) -> Self {
         Self { aliases, ..self }
+    }
+
+    /// Founds or joins the cluster, and no more. An agent in this folder then needs no token.
+    pub fn enrol(self) -> Result<()> {
+        self.config.check()?;
+        let _lock = self.home.claim_or("stop it first")?;
+        System::new().block_on(founding::establish(&self)).map(drop)
     }
 
     /// Runs until TERM or INT. Jobs run on under the keeper.
@@ -176,6 +185,7 @@ impl Node {
         let credentials = Rc::new(Credentials::new(identity.clone(), config.certificate_lifetime)?);
         let router = Rc::new(Router {
             credentials: credentials.clone(),
+            examiner: Examiner::new(self, credentials.clone(), mail.clone()),
             manager_name: identity.manager.clone(),
             manager: identity
                 .is_manager()
@@ -256,7 +266,7 @@ impl Node {
             |given: &SocketAddr| given.port() == 0 && remembered.is_some_and(|last| last.ip() == given.ip());
         let given = self.config.listen.filter(|given| !same_again(given)).or(remembered);
         let usual = facing_manager.map_or((Ipv4Addr::LOCALHOST, CLUSTER_PORT).into(), |own| {
-            SocketAddr::new(own.ip(), if own.ip().is_loopback() { 0 } else { CLUSTER_PORT })
+            SocketAddr::new(own.ip(), if own.ip().is_loopback() || self.private { 0 } else { CLUSTER_PORT })
         });
         bind(given, usual, "--listen")
     }

@@ -75,6 +75,7 @@ impl Peers {
         let mut stream = tls::accept(&self.credentials.tls().acceptor, stream).await?;
         let greeting: Greeting = greeting::receive(&mut stream).await?;
         let (host, verdict) = match &greeting {
+            Greeting::Knock => return greeting::send(&mut stream, &()).await,
             Greeting::Join(application) => (&application.name, self.admit(application).await?),
             Greeting::Member(host) | Greeting::Renew(host) => (host, self.recognise(host, &stream).await?),
         };

@@ -7,7 +7,7 @@ use actix::{Addr, Recipient};
 use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
 use fairing_actors::exec::{Desk, DeskMessage, Relay, RelayMessage, Reporter, ReporterMessage};
 use fairing_actors::extension::{Hub, HubMessage};
-use fairing_actors::host::{HostMessage, RosterMessage};
+use fairing_actors::host::{CheckupMessage, HostMessage, RosterMessage};
 use fairing_actors::job::{ReceptionMessage, Ticket};
 use fairing_actors::pool::PoolMessage;
 use fairing_messages::HostName;
@@ -16,12 +16,14 @@ use fairing_messages::report::FromHost;
 use tracing::debug;
 
 use super::credentials::Credentials;
+use super::examiner::Examiner;
 use super::manager::Manager;
 
 pub(super) struct Router {
     pub manager_name: HostName,
     pub manager: Option<Manager>,
     pub credentials: Rc<Credentials>,
+    pub examiner: Examiner,
     pub pool: Recipient<PoolMessage>,
     pub desk: Addr<Desk>,
     pub relay: Addr<Relay>,
@@ -51,6 +53,12 @@ impl Router {
             }
             (PeerMessage::Located(host, address), _) if from_manager => {
                 self.switchboard.do_send(SwitchboardEvent::Located(host, address))
+            }
+            (PeerMessage::Questions(questions), _) if from_manager => {
+                self.examiner.answer(from.clone(), questions)
+            }
+            (PeerMessage::Answers(answers), Some(manager)) => {
+                manager.checkups.do_send(CheckupMessage::Answers(from.clone(), answers))
             }
             (PeerMessage::Revoked(keys), _) if from_manager => keys
                 .into_iter()

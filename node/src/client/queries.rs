@@ -36,6 +36,15 @@ impl Client {
         self.search(scope, Filter { tasks, ..Filter::default() }, summary)
     }
 
+    /// Only the first page, which has the oldest jobs.
+    pub fn head_of_queue(&mut self) -> Result<Page> {
+        let query = Query { scope: Scope::Queue, filter: Filter::default(), summary: false, from: None };
+        let Reply::Page(packed) = self.ask(Request::List(query))? else {
+            return Err(ClientError::Unexpected);
+        };
+        packed.unpack().map_err(|_| ClientError::Unexpected)
+    }
+
     /// Reads every page, and joins them into one.
     pub fn search(&mut self, scope: Scope, filter: Filter, summary: bool) -> Result<Page> {
         let mut whole = Page::default();

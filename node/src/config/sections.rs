@@ -1,30 +1,28 @@
 //! The extensions' sections, which only the extensions can judge.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use fairing_actors::extension::Kind;
 use toml::de::DeTable;
 
 use super::Config;
+use super::mistakes::Source;
 
 impl Config {
     pub(crate) fn check_extensions(&self, kinds: &[Kind]) -> Result<()> {
-        let (Some(file), root) = (&self.file, DeTable::parse(&self.text)?.into_inner()) else {
+        let (Some(path), root) = (&self.file, DeTable::parse(&self.text)?.into_inner()) else {
             return Ok(());
         };
+        let file = Source { path, text: &self.text };
         let sections = root.get("extensions").and_then(|all| all.get_ref().as_table());
         for (name, section) in sections.into_iter().flatten() {
-            let (span, problem) = match kinds.iter().find(|kind| kind.name == name.get_ref()) {
-                Some(kind) => match (kind.check)(section.clone().into()) {
-                    Ok(()) => continue,
-                    Err(error) => (error.span(), error.message().to_owned()),
-                },
-                None => {
-                    let known = Vec::from_iter(kinds.iter().map(|kind| kind.name)).join(", ");
-                    (None, format!("there is no extension {:?}; this binary has {known}", name.get_ref()))
-                }
+            let (offset, name) = (name.span().start, name.get_ref());
+            let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
+                let known = Vec::from_iter(kinds.iter().map(|kind| kind.name)).join(", ");
+                return Err(
+                    file.mistake(offset, format!("there is no extension {name:?}; this binary has {known}"))
+                );
             };
-            let line = self.text[..span.unwrap_or(name.span()).start].matches('\n').count() + 1;
-            bail!("{}, line {line}: {problem}", file.display());
+            (kind.check)(section.clone().into()).map_err(|error| file.malformed(&error, offset))?;
         }
         Ok(())
     }

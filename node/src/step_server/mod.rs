@@ -25,12 +25,15 @@ use rustix::event::{PollFd, PollFlags};
 
 use self::native::NativeCallers;
 use self::pmix::Pmix;
+pub use self::pmix::try_libpmix;
 use self::ranks::Ranks;
 use crate::home::Home;
 use crate::link::AgentLink;
 use crate::sys::{self, Signals, children};
 
 pub const NAME: &str = "fairing-step";
+/// The helper that only loads libpmix, to see whether it can.
+pub const TRIAL: &str = "fairing-pmix";
 
 /// A step server's own environment. None of the user's reaches it, and little of the agent's.
 pub fn settings(home: &Home, environment: &mut Environment) {

@@ -17,6 +17,8 @@
 mod agent;
 mod cluster;
 mod command;
+mod deployment;
+mod doctor;
 mod metrics;
 mod network;
 mod peer;
@@ -31,6 +33,8 @@ pub use nix::sys::signal::Signal;
 pub use self::agent::{Agent, Host};
 pub use self::cluster::Cluster;
 pub use self::command::{Command, Finished, Running, User};
+pub use self::deployment::{build_packages, documented_commands};
+pub use self::doctor::{Finding, Findings};
 pub use self::metrics::{Metrics, http_get};
 pub use self::network::{Namespace, Network};
 pub use self::peer::{Invitation, Peer, PeerLink};

@@ -43,6 +43,7 @@ pub struct HostRow {
     pub reason: Option<String>,
     pub simulated: bool,
     pub slots: u32,
+    pub memory: u64,
     pub processors: Option<u32>,
     pub load: BTreeMap<String, f64>,
     pub used: u32,

@@ -1,6 +1,8 @@
 //! Fairing beside real Slurm.
 #![cfg(feature = "peers")]
 
+mod allocation;
+
 use fairing_tests::harness::Toolchain::{Mpich, OpenMpi};
 use fairing_tests::harness::{Cluster, Command, Namespace, Network, Sandbox, mpi_turn, source_path};
 use fairing_tests::scenarios::mpi::{EIGHT_ON_FOUR, eight_ranks};

@@ -63,11 +63,10 @@ pub fn run(Options { change, format }: Options) -> Result<u8> {
 
 fn show(report: &Report) -> Result<()> {
     let percent = |fraction: f64| format!("{:5.1}%", 100.0 * fraction);
-    let cells = |(row, branches): (&Row, String)| {
-        let name = row.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("/");
+    let cells = |(row, label): (&Row, String)| {
         let is_active = row.running + row.pending > 0;
         [
-            format!("{branches}{name}"),
+            label,
             row.shares.to_string(),
             row.running.to_string(),
             row.pending.to_string(),
@@ -79,10 +78,17 @@ fn show(report: &Report) -> Result<()> {
     };
     table::print(
         ["NODE", "SHARES", "RUNNING", "PENDING", "TARGET", "SHARE", "USED", "USED (█) OF SHARE (░)"],
-        report.rows.iter().zip(branches(&report.rows)).map(cells),
+        report.rows.iter().zip(labels(&report.rows)).map(cells),
     )?;
     wording::shares::footnotes(report);
     Ok(())
+}
+
+/// Each row's name, as a branch of the tree.
+pub fn labels(rows: &[Row]) -> impl Iterator<Item = String> {
+    rows.iter().zip(branches(rows)).map(|(row, branches)| {
+        branches + row.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("/")
+    })
 }
 
 /// The lines that lead to each row. From the last row up, it is known which of them go on below.

@@ -26,6 +26,10 @@ use self::upcalls::{Reply, Status, Upcall};
 use crate::sys::Doorbell;
 use crate::sys::spawn::c_string;
 
+pub fn try_libpmix() -> Result<()> {
+    Library::load(std::env::args_os().nth(1).unwrap_or_default().as_ref(), "").map(drop)
+}
+
 pub const SETTINGS: [(&str, &str); 4] = [
     // The shared-memory stores take longer to set up, and 4.2.2's fails on its locks.
     ("PMIX_MCA_gds", "hash"),

@@ -1,5 +1,6 @@
 //! An agent's settings. Every key is optional, and the command line overrides the file.
 
+mod mistakes;
 mod sections;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fairing_actors::job::{MAX_SLOTS, Policy};
 use fairing_actors::schedule::{HostRules, Limits, QueueRules, Rules};
 use fairing_actors::settings::{Settings, Timeouts};
@@ -18,6 +19,7 @@ use fairing_messages::share::Amounts;
 use fairing_messages::{HostList, HostName, Size, codec};
 use serde::{Deserialize, Serialize};
 
+use self::mistakes::{Source, Unusable, require};
 use crate::identity::digest;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -134,12 +136,13 @@ impl Default for Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
-        let config: Self = toml::from_str(&text).map_err(|error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-            anyhow!("{}, line {line}: {}", path.display(), error.message())
-        })?;
-        config.check().with_context(|| path.display().to_string())?;
+        Self::parse(&read_text(path)?, path)
+    }
+
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
+        let file = Source { path, text };
+        let config: Self = toml::from_str(text).map_err(|error| file.malformed(&error, 0))?;
+        config.check().map_err(|value| file.unusable(&value))?;
         let Self { name, slots, memory, gpus, listen, metrics, libpmix, certificate_lifetime, .. } = &config;
         let fixed: [(_, &dyn std::fmt::Debug); _] = [
             ("name", name),
@@ -152,81 +155,93 @@ impl Config {
             ("certificate_lifetime", certificate_lifetime),
         ];
         let fixed = fixed.map(|(key, value)| (key, format!("{value:?}"))).into();
-        Ok(Self { file: Some(std::path::absolute(path)?), text, fixed, ..config })
+        Ok(Self { file: Some(std::path::absolute(path)?), text: text.into(), fixed, ..config })
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        ensure!(
-            self.slots.is_none_or(|slots| slots <= MAX_SLOTS),
-            "a host may have at most {MAX_SLOTS} slots"
-        );
-        ensure!(self.gpus.is_none_or(|gpus| gpus <= MAX_GPUS), "a host may have at most {MAX_GPUS} GPUs");
+    pub(crate) fn check(&self) -> Result<(), Unusable> {
+        for (key, number, most) in [("slots", self.slots, MAX_SLOTS), ("gpus", self.gpus, MAX_GPUS)] {
+            require(number <= Some(most), &[key], format!("a host may have at most {most} {key}"))?;
+        }
+        let must = |key, holds, be| require(holds, &[key], format!("{key} must be {be}"));
         for (key, time) in [
             ("host_timeout", self.host_timeout),
             ("rerun_timeout", self.rerun_timeout),
             ("hook_timeout", self.hook_timeout),
         ] {
-            ensure!((SECOND..=DAY).contains(&time), "{key} must be between a second and a day");
+            must(key, (SECOND..=DAY).contains(&time), "between a second and a day")?;
         }
-        ensure!(self.certificate_lifetime >= SECOND, "certificate_lifetime must be at least a second");
-        ensure!(self.kill_grace <= DAY, "kill_grace must be at most a day");
-        ensure!(
+        must("certificate_lifetime", self.certificate_lifetime >= SECOND, "at least a second")?;
+        must("kill_grace", self.kill_grace <= DAY, "at most a day")?;
+        must(
+            "lost_timeout",
             self.lost_timeout.is_none_or(|time| (self.host_timeout..=3660 * DAY).contains(&time)),
-            "lost_timeout must be between host_timeout and ten years"
-        );
+            "between host_timeout and ten years",
+        )?;
         for (key, path) in [("prolog", &self.prolog), ("epilog", &self.epilog), ("scratch", &self.scratch)] {
-            ensure!(path.as_deref().is_none_or(Path::is_absolute), "{key} must be an absolute path");
+            must(key, path.as_deref().is_none_or(Path::is_absolute), "an absolute path")?;
         }
         let ShareSettings { compensation_factor, weights: Amounts { cpu, mem, io, gpu }, .. } = self.shares;
-        ensure!(
-            [compensation_factor, cpu, mem, io, gpu].iter().all(|number| (0.0..=1e9).contains(number)),
-            "in [shares], compensation_factor and the weights must be between 0 and 1e9"
-        );
+        let in_range = |number, keys: &[&str]| {
+            require(
+                (0.0..=1e9).contains(&number),
+                keys,
+                format!("{} must be between 0 and 1e9", keys.join(".")),
+            )
+        };
+        in_range(compensation_factor, &["shares", "compensation_factor"])?;
+        for (key, weight) in [("cpu", cpu), ("mem", mem), ("io", io), ("gpu", gpu)] {
+            in_range(weight, &["shares", "weights", key])?;
+        }
         self.check_rules()
     }
 
-    fn check_rules(&self) -> Result<()> {
+    fn check_rules(&self) -> Result<(), Unusable> {
         let (rules, default) = (self.rules(), &self.default_queue);
-        ensure!(
+        require(
             rules.queue_names().any(|name| name == default),
-            "default_queue is {default:?}, and there is no such queue"
-        );
+            &["default_queue"],
+            format!("default_queue is {default:?}, and there is no such queue"),
+        )?;
+        let plain = |name: &str, keys: &[&str]| {
+            require(
+                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.@:".contains(c)),
+                keys,
+                format!(
+                    "{name:?} cannot name a queue, feature, consumable or parallel environment: use letters, digits and _-.@:"
+                ),
+            )
+        };
         for (name, QueueRules { default_time, max_time, .. }) in &self.queues {
-            let is_usable = |time: &Duration| (SECOND..=36_600 * DAY).contains(time);
-            ensure!(
-                default_time.iter().chain(max_time).all(is_usable),
-                "in queue {name:?}, a time must be between a second and a century"
-            );
-            ensure!(
+            plain(name, &["queues", name])?;
+            for (key, time) in [("default_time", default_time), ("max_time", max_time)] {
+                require(
+                    time.is_none_or(|time| (SECOND..=36_600 * DAY).contains(&time)),
+                    &["queues", name, key],
+                    format!("in queue {name:?}, a time must be between a second and a century"),
+                )?;
+            }
+            require(
                 max_time.is_none() || default_time <= max_time,
-                "in queue {name:?}, default_time is above max_time"
-            );
+                &["queues", name, "default_time"],
+                format!("in queue {name:?}, default_time is above max_time"),
+            )?;
         }
-        let on_hosts = || self.hosts.values().flat_map(|host| host.consumables.keys());
-        if let Some(name) = on_hosts().find(|name| self.consumables.contains_key(*name)) {
-            bail!("the consumable {name:?} belongs both to hosts and to the cluster");
+        for (list, host) in self.hosts.iter().map(|(list, host)| (list.to_string(), host)) {
+            host.features.iter().try_for_each(|name| plain(name, &["hosts", &list, "features"]))?;
+            for name in host.consumables.keys() {
+                let keys = ["hosts", &list, "consumables", name];
+                plain(name, &keys)?;
+                let problem = format!("the consumable {name:?} belongs both to hosts and to the cluster");
+                require(!self.consumables.contains_key(name), &keys, problem)?;
+            }
         }
-        for (name, _) in Spread::BUILT_IN {
-            ensure!(
-                !self.parallel_environments.contains_key(name),
-                "the parallel environment {name:?} is built in"
-            );
+        for name in self.parallel_environments.keys() {
+            let keys = ["parallel_environments", name];
+            plain(name, &keys)?;
+            let is_free = Spread::BUILT_IN.iter().all(|(built_in, _)| built_in != name);
+            require(is_free, &keys, format!("the parallel environment {name:?} is built in"))?;
         }
-        let features = self.hosts.values().flat_map(|host| &host.features);
-        for name in features
-            .chain(on_hosts())
-            .chain(self.consumables.keys())
-            .chain(self.queues.keys())
-            .chain(self.parallel_environments.keys())
-        {
-            let is_plain =
-                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.@:".contains(c));
-            ensure!(
-                is_plain,
-                "{name:?} cannot name a queue, feature, consumable or parallel environment: use letters, digits and _-.@:"
-            );
-        }
-        Ok(())
+        self.consumables.keys().try_for_each(|name| plain(name, &["consumables", name]))
     }
 
     /// Takes over all that can change while the agent runs, and names the keys that differ and cannot.
