@@ -2,7 +2,8 @@
 
 import json
 
-from tools import FAIRING, fairing, header, interleave, milliseconds, output, program, row
+from results import compare
+from tools import FAIRING, fairing, interleave, milliseconds, output, program
 
 TASKS = 20_000
 
@@ -17,5 +18,4 @@ def drain():
             lambda: TASKS * 1000 / milliseconds(submit, cluster),
             lambda: float(output([spawn_floor, "vfork", "2", str(TASKS)]).split()[-2]),
         )
-    header("Work", "Fairing, tasks/s", "`spawn_floor vfork 2`", "Share of the floor")
-    row(f"{TASKS:,} x `/bin/true`, 16 slots, {tracking}", ours, floor, f"{ours.median / floor.median:.0%}")
+    compare(f"An array of {TASKS:,} x `/bin/true`, {tracking}", "tasks/s", ours, "`vfork` alone", floor)

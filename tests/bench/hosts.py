@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import http.client
 import json
 import os
 import re
@@ -15,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tools import FAIRING, ROOT, figure, header, milliseconds, output, row
+from tools import FAIRING, ROOT, figure, header, milliseconds, output, row, scrape
 
 HOSTS = 10_000
 # Three reports from each host.
@@ -93,10 +92,7 @@ def footprint(pid: int) -> list[float]:
 
 
 def accepted(address: str) -> int:
-    with contextlib.closing(http.client.HTTPConnection(address, timeout=60)) as connection:
-        connection.request("GET", "/metrics")
-        page = connection.getresponse().read()
-    return int(re.search(rb'fairing_reports_total\{outcome="accepted"\} (\d+)', page)[1])
+    return int(re.search(r'fairing_reports_total\{outcome="accepted"\} (\d+)', scrape(address))[1])
 
 
 def reports() -> None:

@@ -5,6 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from results import compare
 from tools import FAIRING, fairing, header, interleave, milliseconds, output, program, row, slurm
 
 # The same on both sides. Slurm's hosts share one folder for shared memory, so neither side uses it.
@@ -19,21 +20,20 @@ def launch():
     mpich = [program("mpi_check", "mpicc.mpich"), "8"]
     mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-n", "8"]
     hydra = ["mpiexec.hydra", "-launcher", "fork", "-hosts", "n1:2,n2:2,n3:2,n4:2", "-n", "8"]
-    header("Work", "Fairing, ms", "Peer", "Peer, ms", "Times faster")
     with fairing(4, 8) as ours, slurm(4, 8) as theirs:
         for work, rounds, settings, command, peer, peer_command in [
-            ("`true`", 30, {}, ["true"], "srun", ["srun", "true"]),
-            ("`-N 4 -n 8 true`", 30, {}, [*WIDE, "true"], "srun", ["srun", *WIDE, "true"]),
-            ("Open MPI, 4 hosts", 9, OVER_TCP, WIDE + open_mpi, "srun", ["srun", "--mpi=pmix", *WIDE, *open_mpi]),
-            ("Open MPI, 1 host", 15, OPEN_MPI, ["-N", "1", "-n", "8", *open_mpi], "mpirun", mpirun + open_mpi),
-            ("MPICH, 4 hosts", 25, {}, WIDE + mpich, "Hydra", hydra + mpich),
+            ("`fairing run true`", 30, {}, ["true"], "srun", ["srun", "true"]),
+            ("`fairing run -N 4 -n 8 true`", 30, {}, [*WIDE, "true"], "srun", ["srun", *WIDE, "true"]),
+            ("`mpi_check`, Open MPI, 4 hosts", 9, OVER_TCP, WIDE + open_mpi, "srun", ["srun", "--mpi=pmix", *WIDE, *open_mpi]),
+            ("`mpi_check`, Open MPI, 1 host", 15, OPEN_MPI, ["-N", "1", "-n", "8", *open_mpi], "mpirun", mpirun + open_mpi),
+            ("`mpi_check`, MPICH, 4 hosts", 25, {}, WIDE + mpich, "Hydra", hydra + mpich),
         ]:
             fast, slow = interleave(
                 rounds,
                 partial(milliseconds, RUN + command, ours | settings),
                 partial(milliseconds, peer_command, theirs | settings),
             )
-            row(work, fast, peer, slow, f"{slow.median / fast.median:.2f}")
+            compare(work, "ms", fast, peer, slow)
 
 
 def fence_time(launcher, env, hosts, size):
@@ -46,7 +46,6 @@ def fence_time(launcher, env, hosts, size):
 
 def fence():
     srun = ["srun", "--mpi=pmix"]
-    header("Bytes per rank", "Fairing, µs", "Slurm default, µs", "Times faster", "Slurm tree, µs", "Times faster")
     with fairing(8, 1) as ours, slurm(8, 1) as theirs:
         for size in [0, 1024, 65536]:
             fast, default, tree = interleave(
@@ -55,7 +54,8 @@ def fence():
                 partial(fence_time, srun, theirs, 8, size),
                 partial(fence_time, srun, theirs | {"SLURM_PMIX_FENCE": "tree"}, 8, size),
             )
-            row(f"{size:,}", fast, default, f"{default.median / fast.median:.2f}", tree, f"{tree.median / fast.median:.2f}")
+            for peer, slow in [("Slurm", default), ("Slurm's tree", tree)]:
+                compare(f"A fence of {size:,} B on 8 hosts", "µs", fast, peer, slow)
 
 
 def auto():

@@ -7,7 +7,8 @@ import subprocess
 import time
 from functools import partial
 
-from tools import FAIRING, ROOT, fairing, header, interleave, output, program, row
+from results import compare
+from tools import FAIRING, ROOT, fairing, interleave, output, program
 
 # Debian's UCX and libfabric are years behind. Its fi_pingpong runs against the newer library.
 PEERS = ROOT / "target/conda/fabrics"
@@ -15,6 +16,13 @@ LIBFABRIC = {"LD_LIBRARY_PATH": str(PEERS / "lib"), "FI_TCP_MAX_SAVED": "20000",
 UCX = {"tcp": {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}, "shm": {"UCX_TLS": "posix,cma"}}
 UCX_TUNED = {"UCX_RNDV_THRESH": "inf", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 MIB = 1 << 20
+TESTS = {
+    "rate": ("8 B message rate", "million/s"),
+    "latency": ("8 B latency", "µs"),
+    "bandwidth": ("1 MiB bandwidth", "GiB/s"),
+    "match": ("An exact match among 10,000", "µs"),
+    "match-masked": ("A masked match among 10,000", "µs"),
+}
 
 
 def install():
@@ -69,25 +77,24 @@ def messaging():
     def match(provider, kind):
         return float(output([fabric_match, provider, kind], LIBFABRIC))
 
-    header("Test", "Transport", "Fairing", "Peer", "Its figure", "Times better")
     with fairing(1, 2) as cluster:
-        for title, test, transport, peer, theirs in [
-            ("8 B rate, million/s", "rate", "tcp", "UCX", partial(ucx, "tcp", "rate", 8, 100_000)),
-            ("", "rate", "tls", "UCX, TCP", partial(ucx, "tcp", "rate", 8, 100_000)),
-            ("", "rate", "shm", "UCX", partial(ucx, "shm", "rate", 8, 10_000_000)),
-            ("8 B latency, µs", "latency", "tcp", "UCX", partial(ucx, "tcp", "latency", 8, 40_000)),
-            ("", "latency", "tcp", "libfabric", partial(pingpong, "tcp", 40_000)),
-            ("", "latency", "tls", "UCX, TCP", partial(ucx, "tcp", "latency", 8, 40_000)),
-            ("", "latency", "shm", "UCX", partial(ucx, "shm", "latency", 8, 1_000_000)),
-            ("", "latency", "shm", "libfabric", partial(pingpong, "shm", 500_000)),
-            ("1 MiB bandwidth, GiB/s", "bandwidth", "tcp", "UCX", partial(ucx, "tcp", "bandwidth", MIB, 2000)),
-            ("", "bandwidth", "tls", "UCX, TCP", partial(ucx, "tcp", "bandwidth", MIB, 2000)),
-            ("", "bandwidth", "shm", "UCX", partial(ucx, "shm", "bandwidth", MIB, 5000)),
-            ("Exact match among 10,000, µs", "match", "shm", "libfabric", partial(match, "shm", "exact")),
-            ("", "match", "tcp", "libfabric", partial(match, "tcp", "exact")),
-            ("Masked match among 10,000, µs", "match-masked", "shm", "libfabric", partial(match, "shm", "masked")),
-            ("", "match-masked", "tcp", "libfabric", partial(match, "tcp", "masked")),
+        for test, transport, peer, theirs in [
+            ("rate", "tcp", "UCX", partial(ucx, "tcp", "rate", 8, 100_000)),
+            ("rate", "tls", "UCX, TCP", partial(ucx, "tcp", "rate", 8, 100_000)),
+            ("rate", "shm", "UCX", partial(ucx, "shm", "rate", 8, 10_000_000)),
+            ("latency", "tcp", "UCX", partial(ucx, "tcp", "latency", 8, 40_000)),
+            ("latency", "tcp", "libfabric", partial(pingpong, "tcp", 40_000)),
+            ("latency", "tls", "UCX, TCP", partial(ucx, "tcp", "latency", 8, 40_000)),
+            ("latency", "shm", "UCX", partial(ucx, "shm", "latency", 8, 1_000_000)),
+            ("latency", "shm", "libfabric", partial(pingpong, "shm", 500_000)),
+            ("bandwidth", "tcp", "UCX", partial(ucx, "tcp", "bandwidth", MIB, 2000)),
+            ("bandwidth", "tls", "UCX, TCP", partial(ucx, "tcp", "bandwidth", MIB, 2000)),
+            ("bandwidth", "shm", "UCX", partial(ucx, "shm", "bandwidth", MIB, 5000)),
+            ("match", "shm", "libfabric", partial(match, "shm", "exact")),
+            ("match", "tcp", "libfabric", partial(match, "tcp", "exact")),
+            ("match-masked", "shm", "libfabric", partial(match, "shm", "masked")),
+            ("match-masked", "tcp", "libfabric", partial(match, "tcp", "masked")),
         ]:
             ours, other = interleave(5, partial(perftest, cluster, transport, test), theirs)
-            ratio = ours.median / other.median if test in ("rate", "bandwidth") else other.median / ours.median
-            row(title, transport, ours, peer, other, f"{ratio:.2f}")
+            title, unit = TESTS[test]
+            compare(f"{title}, {transport}", unit, ours, peer, other)

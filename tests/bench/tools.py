@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import http.client
 import os
 import statistics
 import subprocess
@@ -14,10 +15,11 @@ FAIRING = str(ROOT / "target/release/fairing")
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
 
 
-def output(command, env=None):
+def output(command, env=None, folder=None):
     done = subprocess.run(
         command,
         env={**os.environ, **(env or {})},
+        cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -27,6 +29,12 @@ def output(command, env=None):
     if done.returncode != 0:
         raise RuntimeError(f"{command} exited with {done.returncode}: {done.stderr}")
     return done.stdout
+
+
+def scrape(address: str) -> str:
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        return connection.getresponse().read().decode()
 
 
 def milliseconds(command, env=None):
@@ -56,7 +64,8 @@ def fairing(hosts, slots):
     sizes = ["--hosts", str(hosts), "--slots", str(slots)]
     command = [FAIRING, "local", *sizes, "--", "sh", "-c", 'echo "$FAIRING_DIR"; cat']
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
-        yield {"FAIRING_DIR": cluster.stdout.readline().strip()}
+        folder = cluster.stdout.readline().strip()
+        yield {"FAIRING_DIR": folder, "PATH": f"{folder}/bin:{os.environ['PATH']}"}
 
 
 @contextlib.contextmanager

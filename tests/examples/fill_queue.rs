@@ -1,12 +1,13 @@
-//! `fill_queue JOBS [FIRST_UID USERS]` queues that many separate jobs through the client library, for the
+//! `fill_queue [--simulate] JOBS [FIRST_UID USERS]` queues that many separate jobs through the client library, for the
 //! benchmarks. Root can have them belong to many users.
 //!
 //! Each has arguments of its own. Each thousand has an environment and a script of its own, of about 4 KB and 1 KB.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use fairing_messages::OsText;
-use fairing_messages::job::{JobSpec, OutputFiles, Program};
+use fairing_messages::job::{JobSpec, OutputFiles, Program, Resources};
 use fairing_node::client::Client;
 use fairing_node::home::Home;
 use nix::unistd::{Uid, getuid, seteuid};
@@ -44,11 +45,15 @@ fn connect_as(uid: usize) -> Client {
 }
 
 fn main() {
-    let numbers: Result<Vec<usize>, _> = std::env::args().skip(1).map(|number| number.parse()).collect();
+    let mut arguments = std::env::args().skip(1).peekable();
+    let is_simulated = arguments.next_if_eq("--simulate").is_some();
+    let time = is_simulated.then_some(Duration::from_secs(1));
+    let resources = Resources { is_simulated, time, ..Resources::default() };
+    let numbers: Result<Vec<usize>, _> = arguments.map(|number| number.parse()).collect();
     let (jobs, first_uid, users) = match numbers.as_deref() {
         Ok(&[jobs]) => (jobs, getuid().as_raw() as usize, 1),
         Ok(&[jobs, first_uid, users]) => (jobs, first_uid, users),
-        _ => panic!("usage: fill_queue JOBS [FIRST_UID USERS]"),
+        _ => panic!("usage: fill_queue [--simulate] JOBS [FIRST_UID USERS]"),
     };
     let connections = users.max(CLIENTS);
     std::thread::scope(|scope| {
@@ -57,7 +62,7 @@ fn main() {
                 for at in (thread..connections).step_by(CLIENTS) {
                     let mut client = connect_as(first_uid + at % users);
                     for (spec, program) in (at * jobs / connections..(at + 1) * jobs / connections).map(job) {
-                        client.submit(spec, Some(program), false).unwrap();
+                        client.submit(JobSpec { resources, ..spec }, Some(program), false).unwrap();
                     }
                 }
             });

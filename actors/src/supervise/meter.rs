@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use actix::{Actor, Addr, AsyncContext, Context};
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 /// Actix ends a turn after so many messages, however many more are waiting.
 const MESSAGES_IN_A_TURN: u32 = 256;
@@ -23,6 +23,7 @@ struct Meter {
     turns: Histogram,
     depths: Histogram,
     panics: Counter,
+    alive: Gauge,
 }
 
 impl Meter {
@@ -31,8 +32,24 @@ impl Meter {
             turns: histogram!("fairing_actor_turn_duration_seconds", "actor" => kind),
             depths: histogram!("fairing_actor_mailbox_depth", "actor" => kind),
             panics: counter!("fairing_actor_panics_total", "actor" => kind),
+            alive: gauge!("fairing_actors", "actor" => kind),
         };
         METERS.with_borrow_mut(|meters| meters.entry(kind).or_insert_with(|| new().into()).clone())
+    }
+}
+
+struct Alive(Rc<Meter>);
+
+impl Alive {
+    fn new(meter: Rc<Meter>) -> Self {
+        meter.alive.increment(1);
+        Self(meter)
+    }
+}
+
+impl Drop for Alive {
+    fn drop(&mut self) {
+        self.0.alive.decrement(1);
     }
 }
 
@@ -70,9 +87,10 @@ pub fn live<A: Actor<Context = Context<A>>>(
     kind: &'static str,
     actor: A,
 ) -> impl Future<Output = ()> {
-    let (mut life, meter, mut depth) = (ctx.into_future(actor), Meter::of(kind), 0);
+    let (mut life, alive, mut depth) = (ctx.into_future(actor), Alive::new(Meter::of(kind)), 0);
     std::future::poll_fn(move |cx| {
-        let _turn = Turn(&meter, Instant::now());
+        let Alive(meter) = &alive;
+        let _turn = Turn(meter, Instant::now());
         HANDLED.set(0);
         let progress = Pin::new(&mut life).poll(cx);
         depth += HANDLED.get();

@@ -33,6 +33,7 @@ const COUNTERS: &[(&str, &str)] = &[
 ];
 const GAUGES: &[(&str, &str)] = &[
     ("fairing_start_time_seconds", "When this agent started, since the Unix epoch."),
+    ("fairing_actors", "Live actors, by type."),
     ("fairing_jobs_live", "Jobs that have not ended."),
     ("fairing_store_healthy", "1 while the store takes new work, and 0 while it is full or damaged."),
     ("fairing_steps", "Steps with a server on this host."),

@@ -23,6 +23,7 @@ fn the_queue_and_the_slots_are_counted() {
     wait_until("an empty queue", || tasks() == [0.0; 4]);
     assert_eq!(by_state("tasks_ended_total", &["completed", "cancelled"]), [11.0, 1000.0]);
     assert_eq!((get("task_wait_seconds_count"), get("oldest_pending_job_age_seconds")), (11.0, 0.0));
+    assert_eq!(get(r#"actors{actor="host"}"#), 2.0);
     assert!(get(r#"actor_mailbox_depth_sum{actor="jobs"}"#) >= 11.0);
 }
 
