@@ -193,9 +193,14 @@ impl<'a> Row<'a> {
 
 /// The rows of the page. With targets, only the rows that they name.
 pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'a>> {
+    each(page, targets, with_ended).collect()
+}
+
+/// Likewise, without holding them all.
+pub fn each<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> impl Iterator<Item = Row<'a>> {
     let targets: BTreeSet<Target> = targets.iter().copied().collect();
-    let mut rows = Vec::new();
-    for listing in &page.jobs {
+    page.jobs.iter().flat_map(move |listing| {
+        let mut rows = Vec::with_capacity(1);
         let (job, standing) = (listing.record.id, &listing.standing);
         let whole = targets.is_empty() || targets.contains(&job.into());
         let named = targets
@@ -226,8 +231,8 @@ pub fn of<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> Vec<Row<'
                 ),
             }
         }
-    }
-    rows
+        rows
+    })
 }
 
 /// Reads the targets' jobs, and insists that every target exists.

@@ -17,6 +17,8 @@ const CONFIG: bincode::config::Configuration<
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
+    #[error("the first item refers to one before it")]
+    NothingBefore,
     #[error("malformed message: {0}")]
     Malformed(bincode::error::DecodeError),
     #[error("malformed message: {0} bytes left over")]
@@ -54,15 +56,17 @@ impl Packed {
         self.0.0.len()
     }
 
-    pub fn unpack<T: DeserializeOwned>(&self) -> Result<Vec<T>, DecodeError> {
-        let (mut rest, mut items) = (&self.0.0[..], Vec::new());
-        while !rest.is_empty() {
-            let (item, used) =
-                bincode::serde::borrow_decode_from_slice(rest, CONFIG).map_err(DecodeError::Malformed)?;
-            items.push(item);
-            rest = &rest[used..];
-        }
-        Ok(items)
+    /// They end with the first that is malformed.
+    pub fn items<T: DeserializeOwned>(&self) -> impl Iterator<Item = Result<T, DecodeError>> {
+        let mut rest = &self.0.0[..];
+        std::iter::from_fn(move || {
+            let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
+            let decoded = bincode::serde::borrow_decode_from_slice(bytes, CONFIG);
+            Some(decoded.map_err(DecodeError::Malformed).map(|(item, used)| {
+                rest = &bytes[used..];
+                item
+            }))
+        })
     }
 }
 

@@ -13,6 +13,7 @@ pub mod host;
 pub mod job;
 pub mod keeper;
 pub mod local;
+pub mod packed_page;
 pub mod peer;
 pub mod pmi;
 pub mod rank;

@@ -1,6 +1,6 @@
 //! What clients ask of the manager. Every request can safely be repeated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::accounts::{Statement, UsageQuery};
 use crate::checkup::{Accounts, Checkup};
-use crate::codec::{DecodeError, Packed};
 use crate::host::{ClusterView, HostView};
 use crate::job::{
     Dependency, JobRecord, JobSignal, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord,
-    Usage, Warning, Wish,
+    Warning, Wish,
 };
+use crate::packed_page::PackedPage;
 use crate::settings::Version;
 use crate::share::{ShareError, ShareReply, ShareRequest};
 use crate::{AttemptId, HostList, HostName, JobId, JobKey, OsText, StepId, TaskId, Timestamp};
@@ -248,41 +248,6 @@ pub struct Page {
     /// Hosts that have been silent for so long that their jobs' state is unknown.
     pub silent: Vec<HostName>,
     pub next: Option<TaskId>,
-}
-
-/// A page on its way. The store's reader packs it, and the queue adds what only it knows.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PackedPage {
-    listings: Packed,
-    pub next: Option<TaskId>,
-    pub silent: Vec<HostName>,
-    /// In order. Each holds from its job on, until the next.
-    pub obstacles: Vec<(JobId, Option<Obstacle>)>,
-    /// What running attempts have used so far, seat by seat.
-    pub usage: BTreeMap<AttemptId, Vec<Usage>>,
-}
-
-impl PackedPage {
-    pub fn push(&mut self, record: &JobRecord, standing: &Standing, tasks: &[TaskRecord]) {
-        self.listings.push(&(record, standing, tasks, None::<Obstacle>));
-    }
-
-    pub fn size(&self) -> usize {
-        self.listings.size()
-    }
-
-    pub fn unpack(self) -> Result<Page, DecodeError> {
-        let mut jobs: Vec<Listing> = self.listings.unpack()?;
-        for listing in &mut jobs {
-            let passed = self.obstacles.partition_point(|&(job, _)| job <= listing.record.id);
-            listing.obstacle = self.obstacles[..passed].last().and_then(|(_, obstacle)| obstacle.clone());
-            for task in &mut listing.tasks {
-                let measured = self.usage.get(&task.attempt).into_iter().flatten();
-                task.seats.iter_mut().zip(measured).for_each(|(seat, &usage)| seat.usage = usage);
-            }
-        }
-        Ok(Page { jobs, silent: self.silent, next: self.next })
-    }
 }
 
 /// A job and some of its tasks. An array with many tasks goes on in the next page.

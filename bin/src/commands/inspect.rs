@@ -34,7 +34,7 @@ pub fn jobs(Jobs { targets, all, users, names, format }: &Jobs) -> Result<u8> {
     let now = fairing_actors::store::timestamp();
     let mut table = table::Table::new(["ID", "NAME", "USER", "STATE", "TIME", "HOSTS", "REASON"]);
     let mut add = |page: Page| {
-        for row in rows::of(&page, targets, with_ended) {
+        for row in rows::each(&page, targets, with_ended) {
             let time = row.elapsed(now);
             let (label, reason) = (row.label(), row.reason.unwrap_or_default());
             table.push([

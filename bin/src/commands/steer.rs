@@ -64,7 +64,7 @@ pub fn wait(client: &mut Client, targets: &[Target]) -> Result<u8> {
     let mut failures: Vec<(String, u8)> =
         rows::fetch(client, &jobs, true)?.jobs.iter().filter_map(failure).collect();
     let page = rows::fetch(client, &tasks, false)?;
-    let unsuccessful = rows::of(&page, &tasks, true).into_iter().filter(|row| row.state != State::Completed);
+    let unsuccessful = rows::each(&page, &tasks, true).filter(|row| row.state != State::Completed);
     failures.extend(
         unsuccessful.map(|row| (format!("job {} {}", row.label(), row.reason.unwrap_or_default()), 1)),
     );

@@ -46,7 +46,7 @@ pub(super) fn page(connection: &Connection, query: &Query) -> Result<Draft> {
     while page.next.is_none()
         && let Some(row) = jobs.next()?
     {
-        let (record, standing) = records.read(row)?;
+        let (record, standing, is_alike) = records.read(row)?;
         let (job, mut bytes, mut found) = (record.id, page.size(), Vec::new());
         if is_full(count, bytes) {
             page.next = Some(TaskId { job, index: 0 });
@@ -70,7 +70,7 @@ pub(super) fn page(connection: &Connection, query: &Query) -> Result<Draft> {
                 found.push(task);
             }
         }
-        page.push(record, standing, &found);
+        page.push(record, standing, is_alike, &found);
         listed.push(job);
     }
     Ok(draft)

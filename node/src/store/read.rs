@@ -46,7 +46,7 @@ pub(super) fn recover(connection: &Connection) -> Result<Recovered> {
     );
     let mut with_failures = Vec::new();
     let live = all(connection, &live, (), |row| {
-        let (record, standing) = records.read(row)?;
+        let (record, standing, _) = records.read(row)?;
         let (key, program) = (JobKey(row.get(5)?), texts.program(row, 6)?);
         let mut definition = Dormant::from(Arc::new(Definition { record: record.clone(), key, program }));
         definition.rest();

@@ -28,12 +28,13 @@ pub(super) struct Records {
 }
 
 impl Records {
-    /// From a row that begins with [`COLUMNS`].
-    pub fn read(&mut self, row: &Row<'_>) -> Result<(&JobRecord, &Standing)> {
-        let record = self.records.parse(row, 3)?;
+    /// From a row that begins with [`COLUMNS`]. Also says whether its JSON is that of the row before.
+    pub fn read(&mut self, row: &Row<'_>) -> Result<(&JobRecord, &Standing, bool)> {
+        let ((record, is_same_record), (standing, is_same_standing)) =
+            (self.records.parse(row, 3)?, self.standings.parse(row, 4)?);
         (record.id, record.submitted) = (job_id(row, 0)?, Timestamp(row.get::<_, i64>(1)? as u64));
         row.get_ref(2)?.as_str()?.clone_into(&mut record.spec.name);
-        Ok((record, self.standings.parse(row, 4)?))
+        Ok((record, standing, is_same_record && is_same_standing))
     }
 }
 
@@ -52,12 +53,13 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: DeserializeOwned> Memo<T> {
-    fn parse(&mut self, row: &Row<'_>, column: usize) -> Result<&mut T> {
+    fn parse(&mut self, row: &Row<'_>, column: usize) -> Result<(&mut T, bool)> {
         let text = row.get_ref(column)?.as_bytes()?;
-        if self.parsed.get(self.latest).is_none_or(|(latest, _)| **latest != *text) {
+        let is_same = self.parsed.get(self.latest).is_some_and(|(latest, _)| **latest == *text);
+        if !is_same {
             self.latest = self.positions.get(text).copied().map_or_else(|| self.add(text), Ok)?;
         }
-        Ok(&mut self.parsed[self.latest].1)
+        Ok((&mut self.parsed[self.latest].1, is_same))
     }
 
     fn add(&mut self, text: &[u8]) -> Result<usize> {

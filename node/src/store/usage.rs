@@ -12,7 +12,7 @@ use super::records::Records;
 use super::selection::{Selection, time};
 
 /// Listings wait for the same thread, so a long history is read in parts.
-const ROWS: usize = 10_000;
+const ROWS: usize = 2_000;
 const HEADINGS: usize = 2_000;
 
 pub(super) fn tally(connection: &Connection, query: UsageQuery) -> Result<Tally> {
@@ -34,7 +34,7 @@ pub(super) fn tally(connection: &Connection, query: UsageQuery) -> Result<Tally>
         is_full.then(|| tally.go_on_at(task)).is_some()
     };
     while let Some(row) = jobs.next()? {
-        let (job, _) = records.read(row)?;
+        let (job, ..) = records.read(row)?;
         let mut latest = from.filter(|from| from.job == job.id).unwrap_or(TaskId { job: job.id, index: 0 });
         if is_full_before(&mut tally, latest) {
             break;

@@ -1,5 +1,6 @@
 //! Workflow tools that ask without pause.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -101,24 +102,36 @@ fn a_job_is_in_the_queue_or_in_history_from_the_moment_that_it_has_an_id() {
     assert_eq!(ids, Vec::from_iter(1..=1000));
 }
 
+#[test]
+fn sacct_knows_an_id_as_soon_as_sbatch_has_printed_it() {
+    let cluster = Cluster::start(1, 4);
+    let line =
+        "for _ in $(seq 30); do sacct -nXP -o JobID -j $(sbatch --parsable -o /dev/null --wrap true); done";
+    assert_eq!(cluster.shell(line).ok(), String::from_iter((1..=30).map(|id| format!("{id}\n"))));
+}
+
 /// Jobs in a long queue are packed, and both listings and totals come in parts.
 #[test]
 fn a_queue_of_several_pages_is_listed_changed_recovered_run_and_added_up() {
     let mut cluster = Cluster::start(1, 16);
     let blocker = submit(&cluster, "-c 16 -- await go");
     let count =
-        crowd(&cluster, (50, 42), |client, number| enqueue(client, format!("job-{number}"), false)).len();
+        crowd(&cluster, (50, 22), |client, number| enqueue(client, format!("job-{number}"), false)).len();
+    let array = submit(&cluster, "--array 1-1100 -- true");
     let echo = cluster.fairing("submit -o said").env("WORD", "kept").sh("echo $WORD").id();
     cluster.fairing(format!("alter {echo} --name last")).ok();
     let listed = cluster.fairing("jobs").ok();
-    assert_eq!(listed.lines().count(), count + 3);
+    assert_eq!(listed.lines().count(), count + 4);
+    let names = BTreeSet::from_iter(cluster.jobs().into_iter().map(|job| job.name));
+    assert!((0..count).all(|number| names.contains(&format!("job-{number}"))));
     assert!(listed.lines().last().is_some_and(|line| line.contains("last") && line.contains("behind job")));
 
     cluster.restart("n1");
     cluster.touch("go");
-    cluster.fairing(format!("wait {blocker} {echo}")).ok();
+    cluster.fairing(format!("wait {blocker} {array} {echo}")).ok();
     cluster.await_idle();
     assert_eq!(cluster.read("said"), "kept\n");
+    assert!(cluster.tasks(array).iter().map(|row| row.task).eq((1..=1100).map(Some)));
     let totals = client(&cluster).usage(Filter::default(), Grouping::default()).unwrap();
-    assert_eq!(Vec::from_iter(totals.values().map(|totals| totals.attempts)), [count as u64 + 2]);
+    assert_eq!(Vec::from_iter(totals.values().map(|totals| totals.attempts)), [count as u64 + 1102]);
 }

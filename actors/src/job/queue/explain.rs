@@ -2,7 +2,8 @@
 
 use fairing_messages::accounts::Statement;
 use fairing_messages::job::Seat;
-use fairing_messages::request::{Obstacle, PackedPage};
+use fairing_messages::packed_page::PackedPage;
+use fairing_messages::request::Obstacle;
 use fairing_messages::{AttemptId, JobId, Timestamp};
 use foldhash::HashMap;
 
@@ -21,9 +22,9 @@ impl Queue {
         page.usage = running.into_iter().filter_map(usage).collect();
         let (first, mut explained) = (self.shares.first(), HashMap::default());
         let mut obstacle = |id| {
-            let job = self.jobs.get(&id).filter(|job| job.has_waiting_tasks())?;
+            let job = self.jobs.get(&id)?;
             let Some(head) = job.group.and_then(|group| self.line.first_of(group)) else {
-                return job.own_obstacle(now);
+                return job.has_waiting_tasks().then(|| job.own_obstacle(now))?;
             };
             if explained.len() < GROUPS_EXPLAINED {
                 explained.entry(head).or_insert_with(|| self.obstacle(&self.jobs[&head], first, now));

@@ -120,7 +120,7 @@ impl Selection {
 
     fn jobs<'a>(&self, page: &'a Page) -> Vec<Job<'a>> {
         let mut jobs = Vec::with_capacity(page.jobs.len());
-        for job in rows::of(page, &self.targets, true).into_iter().map(Job).filter(|job| self.admits(job)) {
+        for job in rows::each(page, &self.targets, true).map(Job).filter(|job| self.admits(job)) {
             match job
                 .tasks
                 .as_ref()
