@@ -41,7 +41,7 @@ install_without_services() {
         if [[ -e /lib/systemd/system/$package.service ]] && command -v systemctl >/dev/null; then
             systemctl disable --quiet "$package"
         elif [[ -e /etc/init.d/$package ]]; then
-            update-rc.d "$package" disable
+            update-rc.d "$package" disable 2>/dev/null
         fi
     done
 }
