@@ -29,7 +29,7 @@ impl Slurm {
 
 #[test]
 fn hosts_offer_what_was_granted_and_no_more() {
-    let slurm = Slurm::start();
+    let slurm = Slurm::start(4);
     for (options, granted) in [
         ("-N 2 -n 3 --mem-per-cpu 100", [("n1", 2, 200), ("n2", 1, 100)]),
         ("-w n[3-4] --ntasks-per-node 2 -c 1 --mem 300", [("n3", 2, 300), ("n4", 2, 300)]),
@@ -45,7 +45,7 @@ fn hosts_offer_what_was_granted_and_no_more() {
 
 #[test]
 fn a_batch_script_runs_an_array_and_mpi() {
-    let (_turn, slurm) = (mpi_turn(), Slurm::start());
+    let (_turn, slurm) = (mpi_turn(), Slurm::start(4));
     slurm.sandbox.install(&OpenMpi.build("mpi_check"));
     slurm.sandbox.write(
         "inner.sh",
@@ -64,7 +64,7 @@ fn a_batch_script_runs_an_array_and_mpi() {
 
 #[test]
 fn nothing_outlasts_a_cancel_or_a_kill() {
-    let slurm = Slurm::start();
+    let slurm = Slurm::start(4);
     let start = || {
         let script = "exec fairing run -N 2 sh -c 'echo up; await never'";
         let mut running = slurm.allocation("-N 2 --job-name site").sh(script).spawn();
@@ -93,7 +93,7 @@ fn a_failure_to_start_has_its_cause() {
     let outside = Sandbox::default();
     outside.fairing("local --allocation true").run().complains("this is not a Slurm allocation");
 
-    let slurm = Slurm::start();
+    let slurm = Slurm::start(4);
     let stale = slurm
         .as_user("fairing local --allocation true")
         .env("SLURM_JOB_ID", "99")
