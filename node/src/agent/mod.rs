@@ -106,6 +106,7 @@ impl Node {
     pub fn enrol(self) -> Result<()> {
         self.config.check()?;
         let _lock = self.home.claim_or("stop it first")?;
+        self.metrics_port()?;
         System::new().block_on(founding::establish(&self)).map(drop)
     }
 
@@ -146,7 +147,7 @@ impl Node {
     async fn start(&self, gpus: Option<Gpus>) -> Result<Site> {
         let Self { home, config, private, .. } = self;
         self.stop_on_request()?;
-        let scrapes = bind(config.metrics, (Ipv4Addr::LOCALHOST, METRICS_PORT).into(), "--metrics")?;
+        let scrapes = self.metrics_port()?;
         let recorder = metrics::install()?;
         let (identity, cluster_port) = founding::establish(self).await?;
         let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
@@ -252,6 +253,10 @@ impl Node {
             std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), system.stop()));
         }
         Ok(())
+    }
+
+    fn metrics_port(&self) -> Result<TcpListener> {
+        bind(self.config.metrics, (Ipv4Addr::LOCALHOST, METRICS_PORT).into(), "--metrics")
     }
 
     /// A manager must be where its hosts last found it. Other hosts tell the manager where they are.

@@ -17,7 +17,7 @@ struct Site {
 }
 
 impl Site {
-    fn of_three() -> Self {
+    fn of(machines: u8) -> Self {
         let (mut network, sandbox) = (Network::default(), Sandbox::default());
         let start = |number: u8| {
             let unshare = network.add().command(&sandbox).words("unshare --mount --uts bash");
@@ -26,7 +26,7 @@ impl Site {
             machine.await_lines("ready", 1);
             machine
         };
-        Self { machines: (1..=3).map(start).collect(), sandbox, _network: network }
+        Self { machines: (1..=machines).map(start).collect(), sandbox, _network: network }
     }
 
     /// In root's shell and home.
@@ -41,7 +41,7 @@ impl Site {
 
 #[test]
 fn three_commands_on_each_host_give_a_cluster_with_prometheus() {
-    let site = Site::of_three();
+    let site = Site::of(3);
     let [package, dialects] = build_packages(&site.sandbox);
     site.on(1, "mv \"$0\" .").arg(package).ok();
     let hosts = documented_commands("Three hosts with Prometheus");
@@ -80,4 +80,23 @@ fn three_commands_on_each_host_give_a_cluster_with_prometheus() {
     )
     .ok();
     site.on(3, "test ! -e /run/systemd/fairing.pid").ok();
+}
+
+#[test]
+fn a_failed_setup_changes_nothing_and_can_be_repeated() {
+    let site = Site::of(2);
+    let [package, _] = build_packages(&site.sandbox);
+    site.on(1, "\"$0\" setup --listen 10.0.0.1:7460")
+        .arg(site.sandbox.root().join("bin/fairing"))
+        .run()
+        .complains("install the Debian package");
+    (1..=2).for_each(|number| _ = site.on(number, "dpkg --install \"$0\"").arg(&package).ok());
+    site.on(1, "fairing setup --listen 0.0.0.0:7460 --slots 0; fairing token > ../10.0.0.2/token").ok();
+
+    site.on(2, "fairing setup --join /etc/hostname").run().complains("does not hold a join token");
+    site.on(2, "fairing setup --join token --metrics 10.0.0.1:9460").run().complains("cannot listen on");
+    assert_eq!(site.on(2, "dpkg --verify fairing | grep fairing.toml || true").ok(), "");
+    site.on(2, "fairing setup --join token --name worker").ok();
+    assert_eq!(site.on(1, "fairing run printenv FAIRING_HOST").ok(), "worker\n");
+    assert!(Findings::of(site.on(2, "fairing doctor \"$0\"")).has_passed("reachability"));
 }

@@ -36,7 +36,8 @@ impl Round {
         this.awaited = ring.iter().map(|(host, _)| host.clone()).collect();
         let accounts = Arc::new(accounts);
         let questions = ring.iter().zip(ring.iter().cycle().skip(1)).map(|((host, _), next)| {
-            let neighbour = (next.0 != *host).then(|| next.clone());
+            // Only the manager can have no address of its own, and every host has called it.
+            let neighbour = (next.0 != *host && !next.1.ip().is_unspecified()).then(|| next.clone());
             (host.clone(), Questions { round, accounts: accounts.clone(), neighbour })
         });
         (this, questions.collect())
