@@ -1,4 +1,4 @@
-//! The commands of tools that the tests cannot install.
+//! The commands of tools that the tests do not install.
 
 use fairing_tests::harness::Cluster;
 
@@ -44,4 +44,29 @@ fn nextflow_submits_polls_and_cancels() {
 fn nextflows_warning_needs_no_time_limit() {
     let cluster = Cluster::start(1, 1);
     cluster.shell("sbatch -W --signal B:USR2@30 --wrap true").ok();
+}
+
+#[test]
+fn toil_psij_batchtools_and_jupyterhub_get_the_answers_that_they_parse() {
+    let cluster = Cluster::start(1, 1);
+    let toil =
+        "sbatch -J toil_job_1 --signal=B:USR2@30 --export=ALL,A=1 --mem=100 --cpus-per-task=1 --time=0:600";
+    cluster
+        .shell(format!("{toil} -W --wrap 'exit 3'; {toil} --wrap 'await go'; sbatch -a 1-2 --wrap true"))
+        .ok();
+    await_output(&cluster, "squeue -h -j 2 -o '%T %B'", "RUNNING n1\n");
+    for (line, expected) in [
+        (
+            "sacct -n -j 1,2 --format JobIDRaw,State,ExitCode -P -S 2001-01-01T00:00:00 -E now",
+            "1|FAILED|3:0 1.batch|FAILED|3:0 2|RUNNING|0:0 2.batch|RUNNING|0:0",
+        ),
+        (
+            "squeue -O JobArrayID,StateCompact,Reason -t all --me",
+            "JOBID ST REASON 1 F NonZeroExitCode 3_[1-2] PD Resources 2 R None",
+        ),
+        ("squeue --user=$(id -un) --noheader --format=%i -r --states=PD,CF,RF,RH,RQ,SE", "3_1 3_2"),
+        ("squeue --user=$(id -u) --noheader --format=%i -r --states=R,S,CG,RS,SI,SO,ST", "2"),
+    ] {
+        assert_eq!(cluster.shell(format!("{line} | xargs")).ok().trim_end(), expected);
+    }
 }

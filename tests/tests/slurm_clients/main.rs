@@ -50,10 +50,12 @@ fn snakemake_finishes_what_it_can_and_reports_a_failure() {
     assert_eq!(sandbox.read("total"), "4 2\n9 2\n");
 }
 
+/// Snakemake forgets to cancel the jobs that it is polling, so it gets its usual 40 s before the first poll.
+/// It sleeps those out before it exits, and is not waited for.
 #[test]
 fn snakemake_cancels_its_jobs_when_it_is_interrupted() {
     let line = format!(
-        "set -m; {SNAKEMAKE} endless & await started; kill -INT $!; wait
+        "set -m; {SNAKEMAKE} endless & await started; kill -INT $!
          until [ -z \"$(squeue -h)\" ]; do sleep 0.1; done; squeue -h -t all -o %T"
     );
     assert_eq!(beside_cluster(&Sandbox::default(), &line).ok(), "CANCELLED\n");
