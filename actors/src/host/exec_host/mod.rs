@@ -88,8 +88,6 @@ pub struct ExecHost {
     /// Known from a complete report since the link was made and the host was last silent.
     keeper: Option<KeeperId>,
     condition: Option<Condition>,
-    /// The version in a report is the keeper's. An agent that has just called may be new, and lack them.
-    owes_settings: bool,
     /// Known from a full report.
     load: Option<Arc<Load>>,
     expected: BTreeMap<AttemptId, Expected>,
@@ -122,7 +120,6 @@ impl ExecHost {
             newest: (0, 0),
             keeper: None,
             condition: None,
-            owes_settings: false,
             load: None,
             expected: BTreeMap::new(),
             used_slots: 0,

@@ -25,7 +25,7 @@ impl ExecHost {
     /// A new incarnation is why a restarted agent is heard at once, whatever its sequence and its clock.
     fn on_call(&mut self, profile: Profile) {
         self.record_has_changed |= self.record.profile.replace(profile.clone()) != Some(profile);
-        (self.newest, self.keeper, self.owes_settings) = ((self.newest.0 + 1, 0), None, true);
+        (self.newest, self.keeper) = ((self.newest.0 + 1, 0), None);
         self.effects.push(Effect::Send(ToHost::Admitted { incarnation: self.newest.0 }));
     }
 
@@ -80,8 +80,7 @@ impl ExecHost {
 
     fn on_condition(&mut self, condition: Option<Condition>) {
         let current = &self.settings.hosts;
-        let is_behind = condition.as_ref().is_none_or(|condition| condition.version != current.version);
-        if std::mem::take(&mut self.owes_settings) || is_behind {
+        if condition.as_ref().is_none_or(|condition| condition.version != current.version) {
             self.directions.settings = Some(current.clone());
         }
         self.keeper.take_if(|_| self.condition.is_some() && condition.is_none());

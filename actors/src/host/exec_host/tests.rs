@@ -199,16 +199,6 @@ fn a_restarted_agent_is_heard_at_once_and_unknown_parts_are_skipped() {
 }
 
 #[test]
-fn a_restarted_agent_gets_the_settings_that_its_keeper_has_already() {
-    let mut rig = Rig::up(Timeouts::default());
-    rig.call_in();
-    rig.report(&[condition(7)]);
-    assert!(rig.sent[0].settings.is_some());
-    rig.report(&[condition(7)]);
-    assert!(rig.sent.is_empty());
-}
-
-#[test]
 fn changed_load_needs_a_full_report_since_the_last_silence() {
     let mut rig = Rig::up(Timeouts::default());
     rig.report(&[Part::ChangedLoad(load(&[("b", 2.0), ("c", f64::NAN)])), Part::ChangedLoad(Load::new())]);
