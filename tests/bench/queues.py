@@ -137,8 +137,9 @@ def listing() -> None:
         header(f"With {LISTED:,} jobs", "Fairing", "Original", "Its figure", "Times better")
         compare(["fairing", "jobs"], ["squeue"], in_slurm)
         controller = int(Path(in_slurm["SLURM_CONF"]).with_name("run").joinpath("slurmctld.pid").read_text())
-        small, large = (mebibytes(pid, "VmRSS") for pid in (ours.pid, controller))
-        row("The manager's resident memory, MiB", figure(small), "`slurmctld`", figure(large), f"{large / small:.2f}")
+        for what, field in (("The manager's resident memory", "VmRSS"), ("That without its program files", "RssAnon")):
+            small, large = (mebibytes(pid, field) for pid in (ours.pid, controller))
+            row(f"{what}, MiB", figure(small), "`slurmctld`", figure(large), f"{large / small:.2f}")
         compare(["squeue"], ["squeue"], in_slurm)
         compare(["qstat"], ["qstat"], in_gridengine)
         for env in (ours.env, in_slurm):
