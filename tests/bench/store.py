@@ -51,7 +51,8 @@ def end_keeper(folder):
 
 
 def measure(jobs):
-    with tempfile.TemporaryDirectory(prefix="restart") as folder:
+    # A killed agent's helper may still be writing the machine's topology there.
+    with tempfile.TemporaryDirectory(prefix="restart", ignore_cleanup_errors=True) as folder:
         env = {**os.environ, "FAIRING_DIR": folder}
         blocker = f"{note_keeper(folder)}; exec sleep 3600"
         with manager(env) as (agent, _):
