@@ -171,18 +171,31 @@ impl LocalCluster {
 
     /// srun stays for as long as one of its tasks does, and only says that another has failed.
     fn check_srun(&mut self) -> Result<()> {
-        if self.srun.is_none() {
+        let path = self.srun_log();
+        let log = || String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        if self.srun.is_none() || !self.srun_has_ended()? && !log().contains("srun: error: ") {
             return Ok(());
         }
-        let has_ended = self.srun_has_ended()?;
-        let log = String::from_utf8_lossy(&fs::read(self.srun_log()).unwrap_or_default()).into_owned();
-        let is_error = |line: &&str| line.starts_with("fairing: ") || line.contains("error: ");
-        ensure!(
-            !has_ended && !log.contains("srun: error: "),
-            "srun could not start an agent on every node: {}",
-            log.lines().filter(is_error).take(3).collect::<Vec<_>>().join("; ")
-        );
-        Ok(())
+        // A task's own last words can arrive after the news of its exit, and they say more.
+        self.end_srun();
+        let log = log();
+        let mut errors: Vec<&str> =
+            log.lines().filter(|line| line.starts_with("fairing: ") || line.contains("error: ")).collect();
+        errors.sort_by_key(|line| line.starts_with("srun: "));
+        errors.dedup();
+        errors.truncate(3);
+        bail!("srun could not start an agent on every node: {}", errors.join("; "))
+    }
+
+    fn end_srun(&mut self) {
+        let (Some(mut srun), began) = (self.srun.take(), Instant::now()) else { return };
+        drop(srun.stdin.take());
+        while let Ok(None) = srun.try_wait() {
+            if began.elapsed() >= SRUN_ENDS_WITHIN {
+                return send(SIGTERM, &srun);
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
     }
 
     fn wait_for<T>(&mut self, mut condition: impl FnMut(&Self) -> Result<Option<T>>) -> Result<T> {
@@ -267,16 +280,7 @@ impl Drop for LocalCluster {
         for (home, agent) in &mut self.agents {
             let _ = (agent.wait(), crate::keeper::wait_until_gone(home));
         }
-        let began = Instant::now();
-        while let Some(srun) = &mut self.srun
-            && let Ok(None) = srun.try_wait()
-        {
-            if began.elapsed() >= SRUN_ENDS_WITHIN {
-                send(SIGTERM, srun);
-                break;
-            }
-            std::thread::sleep(LOOK_EVERY);
-        }
+        self.end_srun();
     }
 }
 
