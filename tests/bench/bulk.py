@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from hosts import wait_until
 from queues import Site, site, timed
 from results import compare
 from store import FILL_QUEUE
@@ -71,8 +72,7 @@ def history_of(jobs: int) -> Times:
     with site() as ours:
         ours.fairing("hosts", "simulate", "sim[1-30]", "--like", "n1", "--slots", "1000")
         subprocess.run([FILL_QUEUE, "--simulate", str(jobs)], env=ours.env, check=True)
-        while ours.fairing("jobs", "--json").strip() != "[]":
-            time.sleep(1)
+        wait_until(lambda: ours.fairing("jobs", "--json").strip() == "[]", pause=1)
         commands = ["fairing jobs", "fairing jobs ID", "sacct -j ID", "qacct -j ID", "sacct --name align-7"]
         times = {command: best(command.replace("ID", str(jobs // 2)), ours) for command in commands}
         times |= {command: timed(command.split(), ours.env) for command in ("fairing usage", "fairing jobs --all", "sacct")}

@@ -97,6 +97,8 @@ def site() -> Iterator[Site]:
         try:
             with manager(env, slots=16, prefix=mounted) as (agent, _):
                 output([FAIRING, "submit", "--wait", "--output", "/dev/null", "--", "sh", "-c", note_keeper(folder)], env)
+                # The held job that showed the manager to be up.
+                output([FAIRING, "cancel", "1"], env)
                 yield Site(env, agent.pid)
         finally:
             end_keeper(folder)
