@@ -5,7 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools import FAIRING, Samples, figure, header, output, row, slurm
+from results import compare
+from tools import FAIRING, Samples, output, slurm
 
 TASKS = 5_000
 NODES, CPUS = 4, 4
@@ -41,7 +42,5 @@ def allocation() -> None:
         ours = Samples([inside(cluster) for _ in range(ROUNDS)])
         seconds, left = drain([f"--array=1-{TASKS}", "--wrap", "exec /bin/true"], cluster)
     theirs = seconds * TASKS / (TASKS - left)
-    note = f", scaled from {TASKS - left:,} tasks" if left else ""
-    header("Work, from `sbatch` to an empty queue", "`fairing local --allocation`, s", "Slurm's array, s", "Times as fast")
-    work = f"{TASKS:,} x `/bin/true`, {NODES} nodes of {CPUS} CPUs"
-    row(work, ours, f"{figure(theirs)} (one run{note})", figure(theirs / ours.median))
+    peer = f"Slurm's array, scaled from {TASKS - left:,}" if left else "Slurm's array"
+    compare(f"{TASKS:,} tasks under `local --allocation`", "s", ours, peer, Samples([theirs] * ROUNDS))

@@ -8,15 +8,15 @@ import signal
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from results import compare
 from store import FILL_QUEUE, end_keeper, manager, mebibytes, note_keeper
-from tools import FAIRING, Samples, figure, gridengine, header, interleave, output, row, slurm
+from tools import FAIRING, Samples, figure, gridengine, header, interleave, output, row, scrape, slurm
 
 Env = dict[str, str]
 
@@ -64,11 +64,9 @@ class Site:
     def drain(self, jobs: int) -> float:
         """Runs about this many, and returns the jobs per second."""
         [host] = json.loads(self.fairing("hosts", "--json"))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def completed() -> float:
-            with opener.open(f"http://{host['metrics']}/metrics") as reply:
-                lines = reply.read().decode().splitlines()
+            lines = scrape(host["metrics"]).splitlines()
             series = 'fairing_tasks_ended_total{state="completed"}'
             return sum(float(line.split()[1]) for line in lines if line.startswith(series))
 
@@ -110,11 +108,12 @@ def submit() -> None:
         commands = [(command, ours.env) for command in (SUBMIT, SBATCH, QSUB, wait)]
         commands += [(SBATCH, in_slurm), (QSUB, in_gridengine)]
         native, sbatch, qsub, waited, *originals = interleave(200, *(partial(timed, *each) for each in commands))
-    header("Command", "Fairing, ms", "Times `fairing submit`", "Original, ms", "Times faster")
-    row("`fairing submit`, against `sbatch`", native, "1", originals[0], ratio(originals[0], native))
-    for name, times, original in zip(("sbatch", "qsub"), (sbatch, qsub), originals, strict=True):
-        row(f"`{name}`", times, ratio(times, native), original, ratio(original, times))
-    row("`fairing submit --wait` of `/bin/true`", waited, ratio(waited, native), "", "")
+    compare("One `fairing submit`", "ms", native, "Slurm", originals[0])
+    compare("One `sbatch`", "ms", sbatch, "Slurm", originals[0])
+    compare("One `qsub`", "ms", qsub, "Grid Engine", originals[1])
+    header("Command", "ms", "Times `fairing submit`")
+    for name, times in [("sbatch", sbatch), ("qsub", qsub), ("fairing submit --wait", waited)]:
+        row(f"`{name}`", times, ratio(times, native))
 
 
 def listing() -> None:
@@ -129,24 +128,23 @@ def listing() -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(timed, [SBATCH, QSUB] * LISTED, [in_slurm, in_gridengine] * LISTED))
 
-        def compare(command: list[str], original: list[str], env: Env) -> None:
+        def race(command: list[str], original: list[str], env: Env) -> None:
             for words, within in ((command, ours.env), (original, env)):
                 if (lines := output(words, within).count("\n")) < LISTED:
                     raise RuntimeError(f"{words} printed only {lines} lines")
             fast, slow = interleave(9, partial(timed, command, ours.env), partial(timed, original, env))
-            row(f"`{' '.join(command)}`, ms", fast, f"`{' '.join(original)}`", slow, ratio(slow, fast))
+            compare(f"{LISTED:,} jobs, `{' '.join(command)}`", "ms", fast, f"`{' '.join(original)}`", slow)
 
-        header(f"With {LISTED:,} jobs", "Fairing", "Original", "Its figure", "Times better")
-        compare(["fairing", "jobs"], ["squeue"], in_slurm)
+        race(["fairing", "jobs"], ["squeue"], in_slurm)
         controller = int(Path(in_slurm["SLURM_CONF"]).with_name("run").joinpath("slurmctld.pid").read_text())
-        for what, field in (("The manager's resident memory", "VmRSS"), ("That without its program files", "RssAnon")):
-            small, large = (mebibytes(pid, field) for pid in (ours.pid, controller))
-            row(f"{what}, MiB", figure(small), "`slurmctld`", figure(large), f"{large / small:.2f}")
-        compare(["squeue"], ["squeue"], in_slurm)
-        compare(["qstat"], ["qstat"], in_gridengine)
+        for what, field in (("resident", "VmRSS"), ("private", "RssAnon")):
+            small, large = (Samples([mebibytes(pid, field)]) for pid in (ours.pid, controller))
+            compare(f"{LISTED:,} jobs, the manager's {what} memory", "MiB", small, "Slurm", large)
+        race(["squeue"], ["squeue"], in_slurm)
+        race(["qstat"], ["qstat"], in_gridengine)
         for env in (ours.env, in_slurm):
             output(["scancel", "--user", "root"], env)
-        compare(["sacct"], ["sacct", "-c"], in_slurm)
+        race(["sacct"], ["sacct", "-c"], in_slurm)
 
 
 def million() -> None:

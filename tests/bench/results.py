@@ -33,7 +33,7 @@ class Comparison:
 
     def print(self) -> None:
         low, high = map(figure, self.spread)
-        ratio = f"**{figure(self.ratios.median)}** ({low} to {high})"
+        ratio = f"**{figure(self.ratios.median)}**" + f" ({low} to {high})" * (low != high)
         row(self.work, self.unit, figure(self.ours.median), self.peer, figure(self.theirs.median), ratio)
 
 
