@@ -6,8 +6,8 @@ use std::time::Duration;
 use fairing_actors::schedule::{HostRules, Limits, Quota, Rules};
 use fairing_messages::host::Capacity;
 use fairing_messages::job::{After, Array, Dependency, JobSpec, Needs, Resources, State};
-use fairing_messages::request::{Alteration, JobRequest, Target};
-use fairing_messages::{JobId, TaskId, Timestamp};
+use fairing_messages::request::{Alteration, JobRequest, Refusal, Reply, Target};
+use fairing_messages::{JobId, Size, TaskId, Timestamp};
 use fairing_tests::farm::Farm;
 use proptest::prelude::*;
 
@@ -134,6 +134,65 @@ fn a_job_that_waits_for_a_licence_holds_up_no_other_and_is_not_starved() {
     let [both, plain] = [licensed(2), job(4, None)].map(|spec| farm.submit(2, spec).unwrap());
     farm.run_until(at(100));
     assert_eq!([plain, both].map(|id| farm.start_of(id)), [Some(1), Some(15)]);
+}
+
+fn limited(slots: &[u32], quota: Quota, backfill: bool) -> Farm {
+    let limits = Limits { projects: [("p".into(), quota)].into(), ..Limits::default() };
+    let rules = Rules { limits, backfill, ..Rules::default() };
+    Farm::new(hosts(slots), rules, Box::new(|task| (seconds(100 * task.job.0), true)))
+}
+
+fn in_project(resources: Resources) -> JobSpec {
+    JobSpec { resources, project: Some("p".into()), ..JobSpec::default() }
+}
+
+#[test]
+fn a_job_is_refused_if_every_placement_is_over_a_limit() {
+    let (any, none) = (Resources::default(), Quota::default());
+    let (slots, gpus) =
+        (|most| Quota { slots: Some(most), ..none }, |most| Quota { gpus: Some(most), ..none });
+    for (resources, quota, excess) in [
+        (Resources { is_exclusive: true, ..any }, slots(1), Some(2)),
+        (Resources { is_exclusive: true, ..any }, slots(2), None),
+        (Resources { is_exclusive: true, cpus: 3, ..any }, slots(3), Some(4)),
+        (Resources { is_exclusive: true, ranks: 2, hosts: Some(2), ..any }, slots(5), Some(6)),
+        (Resources { gpus: 1, ranks: 4, ..any }, gpus(1), None),
+        (Resources { gpus: 1, ranks: 9, ..any }, gpus(2), Some(3)),
+        (Resources { memory: 5, ranks: 5, ..any }, Quota { memory: Some(Size(9)), ..none }, Some(10)),
+    ] {
+        let mut farm = limited(&[2, 4, 4], quota, true);
+        match farm.submit(1, in_project(resources)) {
+            Ok(id) => assert_eq!((farm.start_of(id), excess), (Some(0), None), "{resources:?}"),
+            Err(Refusal::OverQuota(over)) => assert_eq!(Some(over.wanted), excess, "{resources:?}"),
+            Err(other) => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_job_that_is_over_a_limit_on_the_free_hosts_lets_others_have_them() {
+    for backfill in [true, false] {
+        let mut farm = limited(&[2, 4], Quota { slots: Some(2), ..Quota::default() }, backfill);
+        let alone = Resources { is_exclusive: true, ..Resources::default() };
+        let [_, over, other] =
+            [job(1, None), in_project(alone), job(4, None)].map(|spec| farm.submit(1, spec).unwrap());
+        farm.run_until(at(1000));
+        assert_eq!([other, over].map(|id| farm.start_of(id)), [0, 100].map(Some));
+    }
+}
+
+#[test]
+fn a_job_cannot_be_moved_into_a_project_that_has_its_fill() {
+    let mut farm = limited(&[1], Quota { jobs: Some(1), ..Quota::default() }, true);
+    let [_, moved] =
+        [in_project(Resources::default()), job(1, None)].map(|spec| farm.submit(1, spec).unwrap());
+    let change = Alteration { project: Some("p".into()), ..Alteration::default() };
+    let answer = farm.ask(1, JobRequest::Alter(vec![moved.into()], change.into()));
+    assert!(
+        matches!(&answer, Ok(Reply::Done(refused)) if matches!(refused[..], [(_, Refusal::OverQuota(_))]))
+    );
+    farm.run_until(at(1000));
+    assert_eq!(farm.start_of(moved), Some(100));
 }
 
 #[test]

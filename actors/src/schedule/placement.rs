@@ -13,6 +13,7 @@ use super::amount::Amount;
 use super::classes::Class;
 use super::cluster::{Cluster, Host};
 use super::fit::{deal, enough_of, ranks_that_fit, shortfall};
+use super::quotas::Footprint;
 use super::stock::Stock;
 
 /// What one task of a job asks of the cluster.
@@ -146,8 +147,8 @@ impl Cluster {
         Some(deal(rooms, &want.resources))
     }
 
-    /// Whether the hosts could meet the request once they are idle.
-    fn could_meet_with(&self, want: &Want<'_>, counts: impl Fn(&Host) -> bool) -> bool {
+    /// The hosts that the job may go to, whatever their state, and how many ranks each takes when idle.
+    fn idle_rooms<'a>(&'a self, want: &'a Want<'_>) -> impl Iterator<Item = (&'a HostName, &'a Host, u32)> {
         let names = match want.needs.and_then(|needs| needs.hosts.as_ref()) {
             Some(list) => {
                 let suits =
@@ -157,9 +158,31 @@ impl Cluster {
             None => Either::Right(self.classes_for(want).flat_map(|(_, class)| &class.hosts)),
         };
         let hosts = names.filter(|name| want.allows(name)).map(|name| (name, &self.hosts[name]));
-        let rooms = hosts
-            .filter(|(_, host)| counts(host))
-            .map(|(name, host)| (name, want.room(&host.stock.total, host)));
+        hosts.map(|(name, host)| (name, host, want.room(&host.stock.total, host)))
+    }
+
+    /// No placement on these hosts takes less.
+    pub fn footprint(&self, want: &Want<'_>) -> Footprint {
+        let (wanted, mut least) = (&want.resources, Footprint::of(&want.resources));
+        let suitable = || self.idle_rooms(want).filter(|&(.., room)| room > 0);
+        let takes_more_on_each_host = wanted.is_exclusive || wanted.memory > 0 || wanted.gpus > 0;
+        if takes_more_on_each_host && wanted.hosts.is_none() && wanted.ranks > 1 {
+            let roomiest =
+                suitable().map(|(name, _, room)| (name, room)).sorted_by_key(|&(_, room)| Reverse(room));
+            least.hosts = enough_of(roomiest, wanted).map_or(least.hosts, |hosts| hosts.len() as u64);
+        }
+        if wanted.is_exclusive {
+            let smallest =
+                suitable().map(|(_, host, _)| host.stock.total.slots).k_smallest(least.hosts as usize);
+            least.slots = least.slots.max(smallest.sum());
+        }
+        least
+    }
+
+    /// Whether the hosts could meet the request once they are idle.
+    fn could_meet_with(&self, want: &Want<'_>, counts: impl Fn(&Host) -> bool) -> bool {
+        let rooms =
+            self.idle_rooms(want).filter(|(_, host, _)| counts(host)).map(|(name, _, room)| (name, room));
         want.pooled().all(|(name, units)| units <= want.pools[name])
             && enough_of(rooms, &want.resources).is_some()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fairing_messages::job::{JobRecord, Seat};
+use fairing_messages::job::{JobRecord, Resources, Seat};
 use fairing_messages::request::{Excess, Holder, Measure};
 use foldhash::HashMap;
 
@@ -28,12 +28,25 @@ fn of_task(seats: &[Seat]) -> Counts {
 }
 
 /// However it is placed, a task takes this much.
-fn least_for(job: &JobRecord) -> Counts {
-    let wanted = &job.spec.resources;
-    let (hosts, slots) =
-        (u128::from(wanted.hosts.unwrap_or(1)), u128::from(wanted.ranks) * u128::from(wanted.cpus));
-    let memory = hosts * u128::from(wanted.memory) + slots * u128::from(wanted.memory_per_slot);
-    [0, 1, slots, memory, hosts * u128::from(wanted.gpus)]
+pub struct Footprint {
+    pub(super) hosts: u64,
+    pub(super) slots: u64,
+}
+
+impl Footprint {
+    /// On hosts of any size.
+    pub(super) fn of(wanted: &Resources) -> Self {
+        Self {
+            hosts: wanted.hosts.unwrap_or(1).into(),
+            slots: u64::from(wanted.ranks) * u64::from(wanted.cpus),
+        }
+    }
+
+    fn counts(&self, wanted: &Resources) -> Counts {
+        let (hosts, cpus) = (u128::from(self.hosts), u128::from(Self::of(wanted).slots));
+        let memory = hosts * u128::from(wanted.memory) + cpus * u128::from(wanted.memory_per_slot);
+        [0, 1, self.slots.into(), memory, hosts * u128::from(wanted.gpus)]
+    }
 }
 
 fn ceilings(quotas: &BTreeMap<String, Quota>, name: &str) -> Option<[Option<u64>; 5]> {
@@ -74,13 +87,21 @@ impl Quotas {
     }
 
     /// Why the job could not start even if it were alone.
-    pub fn check_alone(job: &JobRecord, limits: &Limits) -> Option<Excess> {
-        Self::default().excess(job, limits, least_for(job))
+    pub fn check_alone(
+        job: &JobRecord,
+        limits: &Limits,
+        least: impl FnOnce() -> Footprint,
+    ) -> Option<Excess> {
+        if *limits == Limits::default() {
+            return None;
+        }
+        Self::default().excess(job, limits, least().counts(&job.spec.resources))
     }
 
     /// Why a task cannot start now, on these seats or else on any.
     pub fn check_start(&self, job: &JobRecord, seats: Option<&[Seat]>, limits: &Limits) -> Option<Excess> {
-        self.excess(job, limits, seats.map_or_else(|| least_for(job), of_task))
+        let wanted = &job.spec.resources;
+        self.excess(job, limits, seats.map_or_else(|| Footprint::of(wanted).counts(wanted), of_task))
     }
 
     fn excess(&self, job: &JobRecord, limits: &Limits, more: Counts) -> Option<Excess> {

@@ -14,8 +14,10 @@ use crate::wording;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Save the manager's store and keys to a file, while it runs
+    #[command(after_help = "Example: fairing backup /safe/fairing.backup")]
     Backup(Place),
     /// Bring the manager back from a backup, while its agent is stopped
+    #[command(after_help = "Example: fairing restore /safe/fairing.backup")]
     Restore {
         #[command(flatten)]
         place: Place,

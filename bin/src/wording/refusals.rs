@@ -104,7 +104,7 @@ pub(super) fn shortfall(shortfall: &Shortfall) -> String {
         }
         Shortfall::Hosts { wanted, slots_each, suitable } => {
             format!(
-                "it needs {} with {} each, and {suitable} would do",
+                "it needs {} with room for {}, and finds {suitable}",
                 count(wanted, "host"),
                 count(slots_each, "slot")
             )

@@ -13,7 +13,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use fairing_messages::host::HostState;
+use fairing_messages::host::{HostState, HostView};
 use fairing_messages::request::{Reply, Request};
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use tempfile::TempDir;
@@ -41,7 +41,7 @@ pub struct LocalCluster {
 }
 
 impl LocalCluster {
-    /// Starts agents `n1` to `nN` from this binary, and returns once all of them take work.
+    /// Starts agents `n1` to `nN` from this binary, and returns once all of them have reported.
     pub fn start(hosts: u32, slots: Option<u32>, config: Option<&Path>) -> Result<Self> {
         ensure!((1..=MAX_HOSTS).contains(&hosts), "a private cluster has between 1 and {MAX_HOSTS} hosts");
         let settings = config.map(Config::read).transpose()?.unwrap_or_default();
@@ -87,8 +87,9 @@ impl LocalCluster {
     }
 
     fn with_hosts_up(mut self, hosts: u32, mut client: Client) -> Result<Self> {
-        let mut hosts_up =
-            || anyhow::Ok(client.hosts()?.iter().filter(|host| host.state == HostState::Up).count());
+        // A load threshold or a health check can keep a host draining for any length of time.
+        let is_up = |host: &&HostView| matches!(host.state, HostState::Up | HostState::Draining);
+        let mut hosts_up = || anyhow::Ok(client.hosts()?.iter().filter(is_up).count());
         self.wait_for(|_| Ok((hosts_up()? == hosts as usize).then_some(())))?;
         Ok(self)
     }

@@ -9,6 +9,20 @@ fn newcomer(sandbox: &Sandbox, options: &str) -> Command {
 }
 
 #[test]
+fn every_commands_help_has_an_example() {
+    let (sandbox, mut to_visit, mut seen) = (Sandbox::default(), vec![String::new()], 0);
+    while let Some(command) = to_visit.pop() {
+        let help = sandbox.fairing(format!("{command} --help")).ok();
+        assert!(command.is_empty() || help.contains("Example: "), "fairing{command}");
+        let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.split_whitespace().next()).filter(|&name| name != "help");
+        to_visit.extend(names.map(|name| format!("{command} {name}")));
+        seen += 1;
+    }
+    assert!(seen > 30);
+}
+
+#[test]
 fn a_missing_program() {
     let cluster = Cluster::start(1, 2);
     cluster.fairing("run -n 2 nonesuch").run().exits(127).complains("nonesuch: command not found");

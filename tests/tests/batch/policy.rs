@@ -25,7 +25,7 @@ fn queues_have_hosts_users_and_times() {
     assert_eq!(shown, r#""short" ["n2"] 600.0 104857600"#);
     for (options, complaint) in [
         ("--time 2h", "the queue short allows at most 1h"),
-        ("-N 2", "it needs 2 hosts with 1 slot each, and 1 would do"),
+        ("-N 2", "it needs 2 hosts with room for 1 slot, and finds 1"),
         ("--host n1", "no host of the queue short offers slots and is among n1"),
         ("--host n7", "the cluster has no host n7"),
         ("--queue closed", "the queue closed is for other users"),
@@ -46,7 +46,7 @@ fn features_and_consumables_steer_jobs_and_impossible_ones_are_refused() {
         ("--feature big,small", "has the feature big and has the feature small"),
         ("--resource matlab=2", "it needs 2 of matlab, and the cluster has 1"),
         ("--resource disk=11", "it needs 11 of disk on a host, and the most that one has is 10"),
-        ("--resource disk -N 3", "it needs 3 hosts with 1 slot each, and 2 would do"),
+        ("--resource disk -N 3", "it needs 3 hosts with room for 1 slot, and finds 2"),
         ("--resource octave", "no resource \"octave\""),
         ("-c 4 --mem-per-cpu 2G", "it needs 4 × 2.0 GiB of memory on a host, and the largest has 4.0 GiB"),
     ] {

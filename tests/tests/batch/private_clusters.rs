@@ -29,6 +29,14 @@ fn local_has_the_commands_status_and_removes_everything() {
 }
 
 #[test]
+fn local_does_not_wait_for_a_host_that_is_above_a_load_threshold() {
+    let sandbox = Sandbox::default();
+    std::fs::write(sandbox.path("site.toml"), "load_thresholds.memory_used = 1").unwrap();
+    let script = "until fairing hosts | grep -q 'memory_used is above 1'; do :; done";
+    sandbox.fairing("local --config site.toml").sh(script).ok();
+}
+
+#[test]
 fn a_killed_local_takes_its_cluster_along() {
     let sandbox = Sandbox::default();
     let mut local = sandbox.fairing("local --hosts 2 -- fairing run -N 2").sh("echo up; await never").spawn();

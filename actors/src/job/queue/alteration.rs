@@ -22,10 +22,10 @@ impl Queue {
         if let Some(stranger) = lists.flat_map(|list| list.names()).find(|name| !self.cluster.knows(name)) {
             return Err(Refusal::UnknownHost(stranger.clone()));
         }
-        let impossible = self.cluster.shortfall(&Want::of(job, rules)).map(Refusal::Impossible);
-        impossible
-            .or_else(|| Quotas::check_alone(job, &rules.limits).map(Refusal::OverQuota))
-            .map_or(Ok(()), Err)
+        let want = Want::of(job, rules);
+        let over_quota = || Quotas::check_alone(job, &rules.limits, || self.cluster.footprint(&want));
+        let impossible = self.cluster.shortfall(&want).map(Refusal::Impossible);
+        impossible.or_else(|| over_quota().map(Refusal::OverQuota)).map_or(Ok(()), Err)
     }
 
     pub(super) fn alter(
@@ -48,9 +48,16 @@ impl Queue {
             return Err(Refusal::PartlyRunning);
         }
 
-        self.leave_line(id);
         self.quotas.count_job(&old.record, false);
+        let changes_project = record.spec.project != old.record.spec.project;
+        if changes_project
+            && let Some(excess) = self.quotas.check_submission(&record, &self.cluster.rules().limits)
+        {
+            self.quotas.count_job(&old.record, true);
+            return Err(Refusal::OverQuota(excess));
+        }
         self.quotas.count_job(&record, true);
+        self.leave_line(id);
         old.record.spec.begin.map(|at| self.beginnings.remove(&(at, id)));
         self.beginnings.extend(record.spec.begin.map(|at| (at, id)));
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());

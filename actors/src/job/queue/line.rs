@@ -42,6 +42,8 @@ type Rank = (Reverse<i32>, JobId);
 pub(super) enum Await {
     Hosts,
     Quota(Holder),
+    /// Fewer or smaller hosts than are free now, on which it would keep within its limit.
+    BetterFit,
 }
 
 struct Group {
@@ -123,7 +125,10 @@ impl Line {
             let holders = [Holder::User(job.owner.name.clone())]
                 .into_iter()
                 .chain(job.spec.project.clone().map(Holder::Project));
-            holders.for_each(|holder| self.call_back(&Await::Quota(holder), shares));
+            holders
+                .map(Await::Quota)
+                .chain([Await::BetterFit])
+                .for_each(|what| self.call_back(&what, shares));
         }
     }
 
@@ -146,7 +151,9 @@ impl Queue {
             self.line_up(id, now);
         }
         if std::mem::take(&mut self.line.hosts_have_changed) {
-            self.line.call_back(&Await::Hosts, &mut self.shares);
+            [Await::Hosts, Await::BetterFit]
+                .iter()
+                .for_each(|what| self.line.call_back(what, &mut self.shares));
         }
         self.serve_reservations(now);
 
@@ -213,8 +220,8 @@ impl Queue {
             return if self.cluster.could_meet(&want) { Try::DoesNotFit } else { Try::Awaits(Await::Hosts) };
         };
         if let Some(excess) = over_quota(Some(&seats)) {
-            // Packed onto fewer hosts it may keep within its limit, so an end of its own is not all that helps.
-            return if excess.held > 0 { Try::Awaits(Await::Quota(excess.holder)) } else { Try::DoesNotFit };
+            // A reservation would keep idle the very seats that it may not have.
+            return Try::Awaits(if excess.held > 0 { Await::Quota(excess.holder) } else { Await::BetterFit });
         }
         self.start(id, seats, now);
         Try::Started
