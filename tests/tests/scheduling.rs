@@ -121,6 +121,20 @@ fn a_reservation_moves_away_from_a_task_that_never_ends() {
 }
 
 #[test]
+fn a_reservation_moves_away_from_a_suspended_task_whatever_its_time_limit() {
+    let length = |task: TaskId| if task.job == JobId(1) { 1 << 30 } else { 20 + u64::from(task.index % 7) };
+    let mut farm =
+        Farm::new(hosts(&[2, 2]), Rules::default(), Box::new(move |task| (seconds(length(task)), true)));
+    let paused = farm.submit(1, job(2, Some(10))).unwrap();
+    farm.submit(1, array(1_000_000, job(1, Some(30)))).unwrap();
+    let resources = Resources { cpus: 2, ..Resources::default() };
+    let whole_host = farm.submit(2, JobSpec { resources, ..job(1, None) }).unwrap();
+    farm.ask(1, JobRequest::Suspend(vec![paused.into()])).unwrap();
+    farm.run_until(at(300));
+    assert_eq!(farm.start_of(whole_host), Some(21));
+}
+
+#[test]
 fn a_job_that_waits_for_a_licence_holds_up_no_other_and_is_not_starved() {
     let rules = Rules { consumables: [("licence".into(), 2)].into(), ..Rules::default() };
     let mut farm =

@@ -1,6 +1,7 @@
 //! What a submission must look like, whatever state the cluster is in.
 
-use fairing_messages::job::{JobSpec, Program, Resources};
+use fairing_messages::IndexSet;
+use fairing_messages::job::{JobRecord, JobSpec, Program, Resources};
 use fairing_messages::request::{Invalid, Limit, Refusal, Submission};
 use fairing_messages::step::MAX_RANKS;
 
@@ -29,6 +30,15 @@ pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
     require(ranks > 0 && hosts > 0 && cpus > 0 && time.is_none_or(|time| !time.is_zero()), Invalid::Zero)?;
     require(ranks >= hosts, Invalid::FewerRanksThanHosts { ranks, hosts })?;
     at_most(Limit::Ranks, ranks as usize, MAX_RANKS as usize)
+}
+
+/// Each of these tasks can follow a task of the other job only if that has its index.
+pub fn check_tasks_match(own: &IndexSet, other: &JobRecord) -> Result<(), Refusal> {
+    let covers = |theirs: &IndexSet| theirs == own || own.iter().all(|index| theirs.contains(index));
+    require(
+        other.spec.array.as_ref().is_some_and(|array| covers(&array.indexes)),
+        Invalid::TaskByTask(other.id),
+    )
 }
 
 /// Of a job whose site's defaults have been filled in.

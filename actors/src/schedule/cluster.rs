@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::amount::Amount;
 use super::classes::{Class, Traits};
 use super::reservation::Reservation;
-use super::stock::{Stock, Term};
+use super::stock::{Stock, Tenant, Term};
 use super::{Rules, Want};
 use crate::host::HostStatus;
 
@@ -130,6 +130,27 @@ impl Cluster {
         for (name, units) in want.pooled() {
             self.pools.entry(name.clone()).or_default().admit(attempt, Amount::units(units), term);
             self.note_backfill(&Place::Pool(name.clone()), attempt, term);
+        }
+    }
+
+    /// A suspended task's clock stands still, so its time limit no longer tells when it will end.
+    pub fn forget_end(&mut self, attempt: AttemptId, want: &Want<'_>, seats: &[Seat]) {
+        let hosts = seats.iter().map(|seat| Place::Host(seat.host.clone()));
+        for place in hosts.chain(want.pooled().map(|(name, _)| Place::Pool(name.clone()))) {
+            self.note_departure(&place, attempt);
+            let Some(stock) = self.stock_mut(&place) else { continue };
+            let Some(Tenant { amount, term, .. }) = stock.evict(attempt) else { continue };
+            let endless = Term { ends: None, ..term };
+            stock.admit(attempt, amount, endless);
+            if let Some(holder) = stock.hold.as_ref().map(|hold| hold.job) {
+                self.replan_soon(holder);
+            }
+            if let Place::Host(name) = &place {
+                self.change_host(name, |_, class| {
+                    class.note_tenant(attempt, name.clone(), term, false);
+                    class.note_tenant(attempt, name.clone(), endless, true);
+                });
+            }
         }
     }
 

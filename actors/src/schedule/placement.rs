@@ -245,23 +245,22 @@ impl Cluster {
             return Some(Lack::Consumable(name.clone()));
         }
         // Pretends that only some of the resources are in use, and more of them each time.
-        let kinds = [Lack::Slots, Lack::Memory, Lack::Gpus];
+        let consumables = || want.on_each_host().map(|(name, _)| name.clone());
+        let kinds =
+            [Lack::Slots, Lack::Memory, Lack::Gpus].into_iter().chain(consumables().map(Lack::Consumable));
         let fits_despite = |count: usize| {
             let free = |stock: &Stock| {
-                let (free, total) = (stock.free(), stock.total.clone());
-                let (memory, gpus) = (
-                    if count > 0 { &free } else { &total }.memory,
-                    if count > 1 { &free } else { &total }.gpus,
-                );
-                Amount { slots: free.slots, memory, gpus, ..total }
+                let (free, mut left) = (stock.free(), stock.total.clone());
+                left.slots = free.slots;
+                left.memory = if count > 0 { free.memory } else { left.memory };
+                left.gpus = if count > 1 { free.gpus } else { left.gpus };
+                for name in consumables().take(count.saturating_sub(2)) {
+                    left.consumables.insert(name.clone(), free.consumable(&name));
+                }
+                left
             };
             self.search(want, free).is_some()
         };
-        let scarcest = || want.on_each_host().min_by_key(|&(_, units)| Reverse(units));
-        (0..)
-            .zip(kinds)
-            .find(|&(count, _)| !fits_despite(count))
-            .map(|(_, lack)| lack)
-            .or_else(|| Some(Lack::Consumable(scarcest()?.0.clone())))
+        (0..).zip(kinds).find(|&(count, _)| !fits_despite(count)).map(|(_, lack)| lack)
     }
 }

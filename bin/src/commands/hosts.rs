@@ -179,7 +179,7 @@ fn list(format: &Format) -> Result<u8> {
 #[derive(Subcommand)]
 pub enum Configure {
     /// Find the mistakes in a file, without applying it
-    #[command(after_help = "Example: fairing config check /etc/fairing.toml")]
+    #[command(after_help = "Example: fairing config check /etc/fairing/fairing.toml")]
     Check {
         /// [default: the manager's file]
         file: Option<PathBuf>,

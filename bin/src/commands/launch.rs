@@ -5,9 +5,9 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use fairing_actors::job::check_resources;
+use fairing_actors::job::{check_resources, check_tasks_match};
 use fairing_messages::fence::{Algorithm, FenceOptions};
-use fairing_messages::job::{Cause, JobSpec, OutputFiles, Program, Resources};
+use fairing_messages::job::{After, Cause, JobSpec, OutputFiles, Program, Resources};
 use fairing_messages::request::{Alteration, Refusal, StepWish, Target};
 use fairing_messages::step::StepFailure;
 use fairing_messages::{JobId, OsText, TaskId};
@@ -159,5 +159,11 @@ pub fn enqueue(
     let tasks: Vec<Target> =
         spec.after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
     rows::fetch(client, &tasks, true)?;
+    let followed = spec.after.iter().filter(|dependency| dependency.after == After::EachTask);
+    if let Some(array) = spec.array.as_ref().filter(|_| followed.clone().next().is_some()) {
+        for other in client.list_jobs(followed.map(|dependency| dependency.on.job), true)?.jobs {
+            check_tasks_match(&array.indexes, &other.record).map_err(ClientError::Refused)?;
+        }
+    }
     client.submit(spec, Some(program), hold)
 }

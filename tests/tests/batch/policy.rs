@@ -104,6 +104,14 @@ fn limits_hold_a_project_back_until_a_reload_raises_them() {
 }
 
 #[test]
+fn why_names_the_one_of_a_hosts_consumables_that_is_lacking() {
+    let cluster = with_rules(1, 4, "hosts.n1.consumables = { disk = 100, probe = 1, tape = 100 }");
+    hold_on(&cluster, "--resource probe");
+    let id = cluster.fairing("submit --resource disk=5,probe,tape=5 -- true").id();
+    cluster.await_why(id, "enough of probe to be free");
+}
+
+#[test]
 fn a_host_above_a_load_threshold_takes_no_work() {
     let cluster = Cluster::start(2, 1);
     std::fs::write(
@@ -145,6 +153,7 @@ fn each_kind_of_dependency_is_settled_across_a_restart() {
     }
     cluster.job(early[4]).assert_reason(&format!("because job {first}.3 did not fail"));
     cluster.restart("n1");
+    submit(&cluster, "--array 1-4 --after-each %").run().complains("to have every index of this one");
     cluster.fairing(format!("release {by_task}")).ok();
     for id in [by_task, late, submit(&cluster, "--array 1-3 --after-each %").id()] {
         cluster

@@ -105,7 +105,11 @@ impl Queue {
         let index = record.attempt.task.index;
         let Some(job) = self.jobs.get_mut(&record.attempt.task.job) else { return };
         let (rules, started) = (self.cluster.rules().clone(), record.started.unwrap_or_default());
-        self.cluster.claim(record.attempt, &Want::of(&job.definition.record, &rules), &record.seats, started);
+        let want = Want::of(&job.definition.record, &rules);
+        self.cluster.claim(record.attempt, &want, &record.seats, started);
+        if record.is_suspended {
+            self.cluster.forget_end(record.attempt, &want, &record.seats);
+        }
         self.quotas.count_task(&job.definition.record, &record.seats, true);
         // After a restart the program may be running already.
         let is_gated = !is_recovered && record.seats.len() > 1 && job.definition.program.is_some();
@@ -200,13 +204,18 @@ impl Queue {
     }
 
     pub(super) fn suspend(&mut self, target: Target, is_suspended: bool) -> Result<(), Refusal> {
-        let mut changes = Vec::new();
+        let mut records = Vec::new();
         self.assign_to_running(target, |record| {
             record.is_suspended = is_suspended;
-            changes.push(Change::Task(record.clone()));
+            records.push(record.clone());
             move |attempt| Assignment::Suspend(attempt, is_suspended)
         })?;
-        self.batch.changes.append(&mut changes);
+        let rules = self.cluster.rules().clone();
+        let want = Want::of(&self.jobs[&target.job].definition.record, &rules);
+        for record in records.iter().filter(|record| record.is_suspended) {
+            self.cluster.forget_end(record.attempt, &want, &record.seats);
+        }
+        self.batch.changes.extend(records.into_iter().map(Change::Task));
         Ok(())
     }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fairing_messages::job::{After, Cause, Dependency, JobSpec};
 use fairing_messages::request::{Invalid, Limit, Refusal, Target};
-use fairing_messages::{IndexSet, JobId, TaskId, Timestamp};
+use fairing_messages::{JobId, TaskId, Timestamp};
 
 use super::{Job, Queue};
-use crate::job::admission::at_most;
+use crate::job::admission::{at_most, check_tasks_match};
 
 /// Each of them may have to be looked at when the job is submitted.
 const MAX_TASKS_ONE_BY_ONE: usize = 4_000_000;
@@ -69,17 +69,9 @@ impl Queue {
         spec.after.iter().try_for_each(|dependency| self.live(dependency.on).map(drop))?;
         for Dependency { on, .. } in one_by_one(spec) {
             let mismatch = Refusal::Invalid(Invalid::TaskByTask(on.job));
-            let own = spec.array.as_ref().filter(|_| on.index.is_none()).ok_or(mismatch.clone())?;
+            let own = spec.array.as_ref().filter(|_| on.index.is_none()).ok_or(mismatch)?;
             at_most(Limit::TasksOneByOne, own.indexes.len() as usize, MAX_TASKS_ONE_BY_ONE)?;
-            let covers = |theirs: &IndexSet| {
-                *theirs == own.indexes || own.indexes.iter().all(|index| theirs.contains(index))
-            };
-            if self
-                .live(on)?
-                .is_some_and(|job| job.spec().array.as_ref().is_none_or(|array| !covers(&array.indexes)))
-            {
-                return Err(mismatch);
-            }
+            self.live(on)?.map_or(Ok(()), |job| check_tasks_match(&own.indexes, &job.definition.record))?;
         }
         Ok(())
     }
