@@ -201,6 +201,27 @@ pub struct Program {
     pub umask: u32,
     /// The soft limit on open files.
     pub open_files: Option<u64>,
+    /// For any that is left out, it has the agent's.
+    pub limits: ProcessLimits,
+}
+
+pub type ProcessLimits = BTreeMap<ProcessLimit, Bounds>;
+
+/// What the kernel limits for each process. CPU time is in seconds, and the rest in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessLimit {
+    Core,
+    Cpu,
+    FileSize,
+    Stack,
+}
+
+/// The largest number is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub soft: u64,
+    pub hard: u64,
 }
 
 /// How a process ended.

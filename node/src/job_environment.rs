@@ -10,8 +10,8 @@ use fairing_messages::keeper::{Gpus, Site};
 use fairing_messages::{Environment, HostName, JobId, OsText, TaskId};
 
 use crate::home;
-use crate::sys::open_files;
 use crate::sys::spawn::c_string;
+use crate::sys::{open_files, process_limits};
 
 pub(crate) const JOB_ID: &str = "FAIRING_JOB_ID";
 const TASK_ID: &str = "FAIRING_TASK_ID";
@@ -34,9 +34,9 @@ pub fn current_program(arguments: Vec<OsText>, script: Option<OsText>) -> Result
     program_without(&[ADDED, DIALECT_VARIABLES], arguments, script)
 }
 
-/// For a step of the job that this process is part of.
+/// For a step of the job that this process is part of. It gets this process's other limits too.
 pub fn current_step_program(arguments: Vec<OsText>) -> Result<Program> {
-    program_without(&[ADDED], arguments, None)
+    Ok(Program { limits: process_limits::own(), ..program_without(&[ADDED], arguments, None)? })
 }
 
 fn program_without(lists: &[&str], arguments: Vec<OsText>, script: Option<OsText>) -> Result<Program> {
@@ -59,6 +59,7 @@ fn program_without(lists: &[&str], arguments: Vec<OsText>, script: Option<OsText
         directory,
         umask: umask.bits(),
         open_files: open_files::soft_limit(),
+        limits: Default::default(),
     })
 }
 

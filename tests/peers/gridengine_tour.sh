@@ -8,7 +8,7 @@ mask() {
     sed -E -e 's|[0-9]{2}/[0-9]{2}/[0-9]{4} [0-9:]{8}|MM/DD/YYYY hh:mm:ss|' \
         -e 's|[0-9-]{10}T[0-9:]{8}|YYYY-MM-DDThh:mm:ss|' \
         -e 's|[A-Z][a-z]{2} [A-Z][a-z]{2} [ 0-9]{2} [0-9:]{8} [0-9]{4}|TIME|' \
-        -e 's|\b0\.[0-9]{5}\b|0.PRIOR|' \
+        -e 's|\b0\.[0-9]{5}\b|0.PRIOR|g' \
         -e 's|(BIP +[0-9/]+ +)[-0-9.NA]+ +|\1LOAD |' \
         -e 's|^(all\.q) +[-0-9.NA]+ |\1 LOAD |' \
         -e '/<load(_avg)?>/d' \
@@ -65,6 +65,7 @@ tour qstat "qstat -u '*' -f" 'qstat -u nobody' 'qstat -s r' 'qstat -s p' 'qstat 
     'qstat -g c' 'qstat -g c -xml' 'qstat -r' 'qstat -xml' 'qstat -f -xml' 'qstat -r -xml' 'qstat -q all.q -s r' \
     'qstat -F slots,arch -s r' 'qhost -F arch | tail -n +5' \
     'qhost -q -j | tail -n +5' 'qhost -j | tail -n +5'
+tour 'qstat -ext -s p' 'qstat -ext -xml -s p' 'qstat -ext -f -s p' 'qstat -pri' 'qstat -pri -xml' 'qstat -t' 'qstat -qs d'
 for job in 1 arr 4 7 9; do details "$job"; done
 
 tour 'qhold 6' 'qstat -s h' 'qrls 6' 'qalter -N renamed 5' 'qalter -p -5 5' 'qalter -l h_rt=60 5' 'qmod -sj 1'

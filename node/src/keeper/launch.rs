@@ -24,7 +24,7 @@ use super::{hooks, notice};
 use crate::home::Home;
 use crate::job_environment::{Added, Inherited, TEMPORARY, host_file, output_path};
 use crate::sys::spawn::{Credentials, Invocation, OutputFile, Progress, Spawn, c_string};
-use crate::sys::{open_files, processors};
+use crate::sys::{open_files, process_limits, processors};
 use crate::{Facts, Wording, step_server};
 
 pub fn unprepared(subject: &str, error: &io::Error) -> LaunchError {
@@ -243,6 +243,7 @@ impl Launch {
             directory: Some(&prepared.directory),
             umask: program.umask,
             open_files: open_files::change_to(program.open_files),
+            limits: &process_limits::change_to(&program.limits),
             ..Spawn::new(&prepared.invocation, &environment, &descriptors)
         };
         self.start(spawn, progress)

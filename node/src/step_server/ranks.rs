@@ -20,7 +20,7 @@ use super::environment;
 use super::pmix::Pmix;
 use crate::job_environment::{Inherited, host_file};
 use crate::sys::spawn::{Invocation, Progress, Spawn, c_string};
-use crate::sys::{children, open_files, processors, signal_numbered, terminal};
+use crate::sys::{children, open_files, process_limits, processors, signal_numbered, terminal};
 
 const READ_SIZE: usize = 256 << 10;
 /// Typed twice at the end of the input, in case the last line was unfinished.
@@ -107,6 +107,7 @@ impl Ranks {
                     directory: Some(&directory),
                     umask: program.umask,
                     open_files: open_files::change_to(program.open_files),
+                    limits: &process_limits::change_to(&program.limits),
                     terminal: terminal.is_some(),
                     subreaper: false,
                 };

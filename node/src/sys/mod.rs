@@ -3,6 +3,7 @@
 pub(crate) mod boot_clock;
 pub(crate) mod children;
 pub(crate) mod open_files;
+pub(crate) mod process_limits;
 pub(crate) mod processes;
 pub(crate) mod processors;
 pub(crate) mod removal;

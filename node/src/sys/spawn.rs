@@ -14,7 +14,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 use fairing_messages::job::{LaunchError, LaunchStage};
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, setrlimit};
 use rustix::thread::CpuSet;
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
@@ -96,6 +96,7 @@ pub struct Spawn<'a> {
     pub directory: Option<&'a CStr>,
     pub umask: u32,
     pub open_files: Option<libc::rlimit>,
+    pub limits: &'a [(Resource, Rlimit)],
     /// Standard input becomes the controlling terminal.
     pub terminal: bool,
     /// The child inherits its own orphans, so those that reach the parent are known to have outlived it.
@@ -153,6 +154,7 @@ impl<'a> Spawn<'a> {
             directory: None,
             umask: 0o077,
             open_files: None,
+            limits: &[],
             terminal: false,
             subreaper: false,
         }
@@ -348,6 +350,9 @@ impl<'a> Child<'a> {
             }
             if let Some(limit) = &spawn.open_files {
                 check(libc::setrlimit(libc::RLIMIT_NOFILE, limit), Prepare, c"the limit on open files")?;
+            }
+            for &(resource, limit) in spawn.limits {
+                setrlimit(resource, limit).map_err(|error| (Prepare, c"its limits", error.raw_os_error()))?;
             }
         }
         Ok(())

@@ -16,6 +16,29 @@ fn qacct_answers_as_soon_as_qstat_stops() {
 }
 
 #[test]
+fn qacct_totals_by_account_and_parallel_environment() {
+    let cluster = Cluster::start(1, 2);
+    cluster.shell("qsub -sync y -A books -pe smp 2 -b y true && qsub -sync y -b y true").ok();
+    let totals = cluster.shell("qacct -A -pe -slots | awk 'NR != 2 { print $1, $2, $3 }'").ok();
+    assert_eq!(totals, "ACCOUNT PE SLOTS\nbooks smp 2\nsge NONE 1\n");
+    assert_eq!(cluster.shell("qacct -j -A books -g $(id -gn) | grep -c ^jobnumber").ok(), "1\n");
+}
+
+#[test]
+fn qstat_takes_defaults_from_a_file_and_picks_queues_by_state() {
+    let cluster = Cluster::start(2, 1);
+    cluster.shell("qsub -h -P physics -p -5 -b y true && qmod -d all.q@n2").ok();
+    assert_eq!(
+        cluster.shell("qstat -ext -pri | awk 'NR > 2 { print $6, $9, $11 }'").ok(),
+        "-5 physics hqw\n"
+    );
+    assert_eq!(cluster.shell("qstat -f -qs d | awk '/@/ { print $1 }'").ok(), "all.q@n2\n");
+    cluster.write(".sge_qstat", "# mine\r\n-u nobody\r\n");
+    assert_eq!(cluster.shell("qstat").ok(), "");
+    assert_eq!(cluster.shell("qstat -u '*' | grep -c hqw").ok(), "1\n");
+}
+
+#[test]
 fn a_job_that_cannot_start_has_failed() {
     let cluster = Cluster::start(1, 1);
     cluster.shell("qsub -sync y -wd /nowhere -o /dev/null -j y -b y true").run().exits(1);

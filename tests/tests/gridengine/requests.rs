@@ -50,6 +50,22 @@ fn memory_is_for_each_slot_or_for_the_job_by_its_name() {
 }
 
 #[test]
+fn limits_on_processes_reach_the_script_and_its_steps() {
+    let cluster = Cluster::start(2, 2);
+    cluster.write(
+        "show.sh",
+        "#!/bin/bash\necho $(ulimit -s) $(ulimit -f) $(ulimit -St) $(ulimit -Ht) $(ulimit -Hc)",
+    );
+    let limits = "-l h_stack=16M,h_fsize=1M,h_cpu=0:2:0,s_cpu=60,h_core=0";
+    assert_eq!(output_of(&cluster, &format!("{limits} -pe smp 2 show.sh")), "32768 1024 120 240 0\n");
+    let in_step = output_of(&cluster, &format!("{limits} -pe mpi 4 -b y qrsh -inherit n2 bash show.sh"));
+    assert_eq!(in_step, "16384 1024 60 120 0\n");
+    assert_eq!(cluster.shell(format!("qrsh {limits} bash show.sh")).ok(), in_step);
+    assert_eq!(resources_of(&cluster, "-l h_rt=5,h_stack=16M"), "h_rt=5,h_stack=16M");
+    cluster.shell("qsub -l h_stack=big -b y true").run().exits(1).says("\"h_stack\" is not a memory value");
+}
+
+#[test]
 fn queues_hosts_and_complexes_choose_where_a_job_runs() {
     let config = "queues.short.hosts = 'n2'\nhosts.n3.features = ['ssd']\nconsumables.licence = 2";
     let cluster = Cluster::start_with(3, 1, |host| host.config(config));
@@ -58,6 +74,10 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
         ("-q all.q@n2", "all.q n2"),
         ("-q '*@@ssd'", "all.q n3"),
         ("-l ssd -l licence=2", "all.q n3"),
+        ("-q 'sh*,all.q'", "short n2"),
+        ("-q short,all.q -l h_rt=2:0:0,ssd", "all.q n3"),
+        ("-q all.q@@tape,all.q@@ssd", "all.q n3"),
+        ("-binding set linear:1 -binding linear:1 -l h=@ssd", "all.q n3"),
         ("-l ssd=1", "all.q n3"),
         ("-l 'h=!(n1|n3)'", "all.q n2"),
         ("-l 'h=n*&!n1&!n3'", "all.q n2"),
@@ -68,8 +88,8 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
     for (options, cause) in [
         ("-l licence=3", "licence"),
         ("-l nvme", "nvme"),
-        ("-l h_cpu=60", "does not support the resource \"h_cpu\""),
-        ("-q short,all.q", "one queue"),
+        ("-q 'long*'", "unknown queue \"long*\""),
+        ("-q all.q@@nvme,all.q@@tape", "no host fits"),
         ("-l 'h=gpu*'", "no host fits"),
         ("-l 'h=!n1|n2'", "not a choice of hosts"),
         ("-now y", "-now y"),
@@ -80,6 +100,8 @@ fn queues_hosts_and_complexes_choose_where_a_job_runs() {
     assert_eq!(field(&cluster.shell("qconf -sq short").ok(), "hostlist"), "n2");
     assert_eq!(field(&cluster.shell("qconf -se n3").ok(), "complex_values"), "slots=1,ssd=TRUE");
     assert!(field(&cluster.shell("qconf -sc").ok(), "licence").contains("INT"));
+    assert_eq!(cluster.shell("qstat -f -q '*@@ssd' | awk '/@/ { print $1 }'").ok(), "all.q@n3\n");
+    cluster.shell("qsub -binding env linear:1 -b y true").run().exits(2).says("not support -binding env");
     cluster.shell("qconf -sq long").run().exits(1).says("No cluster queue");
 }
 
@@ -91,7 +113,7 @@ fn a_job_waits_for_ids_and_names_that_have_existed() {
     assert_eq!(cluster.shell("qstat -s hj | awk 'NR > 2 { print $1, $5 }'").ok(), "3 hqw\n4 hqw\n");
     cluster.touch("go");
     cluster.fairing("wait 3 4").ok();
-    assert_eq!(output_of(&cluster, "-hold_jid first,1 -b y echo ran"), "ran\n");
+    assert_eq!(output_of(&cluster, "-hold_jid first,1 -hold_jid NONE -b y echo ran"), "ran\n");
     cluster.shell("qsub -hold_jid 99 -b y true").run().exits(1).says("no job 99");
     cluster.shell("qsub -hold_jid \"$unset\" -b y true").run().exits(2).says("a value is empty in -hold_jid");
     cluster.shell("qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");

@@ -43,6 +43,7 @@ fn every_way_of_writing_a_script_gives_the_same_job() {
         directives(|line| line.replace(' ', "   ") + "  "),
         directives(|line| line.replacen(' ', "", 1)),
         directives(|line| format!("{line} # it's -h, a note")),
+        directives(|line| format!("{line}#note")),
         directives(|line| format!("set -eu\n{line}")),
         quoted('"'),
         quoted('\''),
@@ -84,6 +85,16 @@ fn the_command_line_overrides_the_script_and_that_the_defaults() {
         .write("job.sh", "#$ -v B=script,C=script\n#X -N other\necho $JOB_NAME $SGE_ACCOUNT $A $B $C \"$@\"");
     assert_eq!(output_of(&cluster, "-v C=line job.sh -h 'x  y'"), "usual books file script line -h x  y\n");
     assert_eq!(output_of(&cluster, "-C '#X' job.sh"), "other books file file file\n");
+}
+
+#[test]
+fn a_sites_defaults_can_stand_in_for_a_login_shell() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("modules.sh", "module() { echo \"$1ed $2\"; }");
+    let file = "$FAIRING_DIR/default/common/sge_request";
+    cluster.shell(format!("mkdir -p $(dirname {file}); echo \"-v BASH_ENV=$PWD/modules.sh\" >{file}")).ok();
+    cluster.write("job.sh", "#$ -S /bin/bash\nmodule load gcc");
+    assert_eq!(output_of(&cluster, "job.sh"), "loaded gcc\n");
 }
 
 #[test]

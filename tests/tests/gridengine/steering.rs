@@ -27,6 +27,24 @@ fn a_held_job_can_be_altered_and_released() {
 }
 
 #[test]
+fn qalter_keeps_the_requests_that_it_does_not_name() {
+    let config = "memory = '16G'\nhosts.n1.features = ['ssd', 'avx']";
+    let cluster = Cluster::start_with(1, 4, |host| host.config(config));
+    cluster.shell("qsub -h -pe smp 2 -l h_rt=900,h_vmem=1G,h_rss=5G,ssd -b y true; qsub -h -b y true").ok();
+    let after = |change: &str, id: u32| {
+        field(&cluster.shell(format!("qalter {change} 1 2 && qstat -j {id}")).ok(), "hard resource_list:")
+    };
+    assert_eq!(after("-l s_rt=100", 1), "h_rt=900,s_rt=100,h_vmem=1G,h_rss=5G,ssd=TRUE");
+    assert_eq!(
+        after("-l h_rt=600,h_vmem=2G,avx", 1),
+        "h_rt=600,s_rt=100,h_vmem=2G,h_rss=5G,avx=TRUE,ssd=TRUE"
+    );
+    assert_eq!(after("-l h_rss=6G", 2), "h_rt=600,s_rt=100,h_vmem=2G,h_rss=6G,avx=TRUE");
+    cluster.shell("qalter -l h_rt=INFINITY 1").run().exits(1).says("not lift it");
+    cluster.shell("qalter -l h_stack=1G 1").run().exits(1).says("keeps the h_stack");
+}
+
+#[test]
 fn a_rescheduled_job_knows_it() {
     let cluster = Cluster::start(1, 1);
     cluster.shell("qsub -V -r y -o out -b y 'echo $RESTARTED; touch up$RESTARTED; await up1'").ok();

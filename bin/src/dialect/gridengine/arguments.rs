@@ -85,6 +85,16 @@ impl Table {
                 }
                 Some(entry) => entry,
             };
+            // `set` is what it does anyway. The other two would tell the job which cores to take.
+            if word == "-binding"
+                && let Some(way) = words.next_if(|way| way == "env" || way == "pe" || way == "set")
+                && way != "set"
+            {
+                return Err(misuse(format!(
+                    "{command}: Fairing does not support -binding {}",
+                    way.display()
+                )));
+            }
             let mut values = Vec::new();
             for wanted in usage.split(' ').skip(1) {
                 let is_optional = wanted.starts_with('[');

@@ -7,6 +7,7 @@ mod environment;
 mod exports;
 mod fields;
 mod jobs;
+mod limits;
 mod notes;
 mod paths;
 mod places;

@@ -7,12 +7,15 @@ use fairing_messages::job::{Dialect, JobSpec};
 
 use super::request::Request;
 use super::values::TaskRange;
+use super::{limits, resources};
 
 pub const SCRIPT: &str = "script";
 /// Where it was submitted from.
 pub const ORIGIN: &str = "from";
 /// Where it runs, if that was asked for.
 pub const DIRECTORY: &str = "cwd";
+/// The requests that went into the program, as they were written.
+pub const LIMITS: &str = "limits";
 pub const NOTIFY: &str = "notify";
 pub const PARALLEL: &str = "pe";
 const RANGE: &str = "slots";
@@ -27,10 +30,12 @@ pub fn write(
 ) -> Dialect {
     let text = |path: &Path| path.to_string_lossy().chars().take(1024).collect();
     let (parallel, range) = parallel.unzip();
+    let limits = Vec::from_iter(request.resources.iter().filter(|(name, _)| limits::is_limit(name)).cloned());
     let notes = [
         (SCRIPT, Some(text(program.as_ref()))),
         (ORIGIN, std::env::current_dir().ok().map(|here| text(&here))),
         (DIRECTORY, request.directory.as_ref().map(|_| text(directory))),
+        (LIMITS, (!limits.is_empty()).then(|| resources::as_list(&limits))),
         (NOTIFY, request.notify.then(String::new)),
         (PARALLEL, parallel),
         (RANGE, range.filter(|range| range.contains('-')).map(Into::into)),

@@ -4,25 +4,49 @@ use anyhow::{Context, Result, ensure};
 use fairing_messages::HostList;
 use fairing_messages::request::Alteration;
 
-use super::site::Site;
+use super::site::{self, Site};
 use super::values::{is_pattern, matches};
 
-/// Each is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`, where a group is a feature.
+/// Each is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`.
+fn split(choice: &str) -> (&str, &str) {
+    choice.split_once('@').unwrap_or((choice, "*"))
+}
+
+/// The choices for each queue that they name, in their order. Only `*` is left as a pattern.
+pub fn by_queue(site: &mut Site<'_>, choices: &[String]) -> Result<Vec<Vec<String>>> {
+    let mut all = Vec::<Vec<String>>::new();
+    for (pattern, place) in choices.iter().map(|choice| split(choice)) {
+        let mut queues = vec![pattern];
+        if pattern != "*" && is_pattern(pattern) {
+            let known = site::queues(site.cluster()?).map(|queue| site::queue_name(&queue.name));
+            queues = known.filter(|name| matches(pattern, name)).collect();
+            ensure!(!queues.is_empty(), "Job was rejected because job requests unknown queue \"{pattern}\"");
+        }
+        for queue in queues {
+            let choice = format!("{queue}@{place}");
+            match all.iter_mut().find(|own| split(&own[0]).0 == queue) {
+                Some(own) => own.push(choice),
+                None => all.push(vec![choice]),
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// Takes the first queue. A group is a feature.
 pub fn choose_queue(site: &mut Site<'_>, asked: &mut Alteration, choices: &[String]) -> Result<()> {
-    let choices: Vec<(&str, &str)> =
-        choices.iter().map(|one| one.split_once('@').unwrap_or((one, "*"))).collect();
-    let Some(&(queue, place)) = choices.first() else { return Ok(()) };
-    ensure!(
-        choices.iter().all(|choice| choice.0 == queue) && (queue == "*" || !is_pattern(queue)),
-        "a job is in one queue, so name just one"
-    );
+    let Some(choices) = by_queue(site, choices)?.into_iter().next() else { return Ok(()) };
+    let (queue, place) = split(&choices[0]);
     if queue != "*" {
         asked.queue = Some(site.native_queue(queue)?);
     }
+    let places: Vec<&str> = choices.iter().map(|choice| split(choice).1).collect();
     match place.strip_prefix('@') {
-        _ if choices.iter().any(|choice| ["*", "@allhosts"].contains(&choice.1)) => {}
-        Some(group) if choices.len() == 1 => _ = asked.needs.features.insert(group.into()),
-        _ => choose_hosts(site, asked, &Vec::from_iter(choices.iter().map(|choice| choice.1)).join("|"))?,
+        _ if places.iter().any(|place| ["*", "@allhosts"].contains(place)) => {}
+        Some(group) if places.len() == 1 && !is_pattern(group) => {
+            _ = asked.needs.features.insert(group.into())
+        }
+        _ => choose_hosts(site, asked, &places.join("|"))?,
     }
     Ok(())
 }
@@ -37,9 +61,10 @@ pub fn choose_hosts(site: &mut Site<'_>, asked: &mut Alteration, expression: &st
         ensure!(bracketed.is_some() || !term.contains('|') || term == expression, unusable());
         let mut names = Vec::new();
         for word in bracketed.unwrap_or(term).split('|') {
-            if is_pattern(word) {
-                let all = site.cluster()?.hosts.iter().map(|(host, _)| &host.name);
-                names.extend(all.filter(|name| matches(word, name.as_str())).cloned());
+            if is_pattern(word) || word.starts_with('@') {
+                let all = site.cluster()?.hosts.iter();
+                let fitting = all.filter(|(host, traits)| site::is_place(word, &host.name, traits));
+                names.extend(fitting.map(|(host, _)| host.name.clone()));
             } else {
                 names.extend(HostList::expand(word).ok().with_context(unusable)?);
             }

@@ -1,5 +1,6 @@
 //! `qacct`. It reads the store that `qstat` reads, so no job is ever missing from both.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -12,7 +13,7 @@ use nix::sys::signal::Signal;
 
 use super::selection::{self, Mention};
 use super::tables::QACCT;
-use super::values::{LONG_TIME, local_time, matches, parse_moment, parse_tasks, scaled};
+use super::values::{GIGABYTE, LONG_TIME, local_time, matches, parse_moment, parse_tasks, scaled};
 use super::{Complaint, group_name, jobs, notes, resources, site};
 use crate::commands::connect;
 use crate::wording::printable;
@@ -25,16 +26,20 @@ struct Entry<'a> {
     outcome: Outcome,
 }
 
-type Column = (&'static str, &'static str, for<'a> fn(&Entry<'a>) -> &'a str);
+type Column = (&'static str, &'static str, for<'a> fn(&Entry<'a>) -> Cow<'a, str>);
 
 /// What totals can be split by, and entries chosen by.
-const COLUMNS: [Column; 4] = [
+const COLUMNS: [Column; 8] = [
     ("-h", "HOST", |entry| {
-        entry.task.and_then(|task| task.seats.first()).map_or("UNKNOWN", |seat| seat.host.as_str())
+        entry.task.and_then(|task| task.seats.first()).map_or("UNKNOWN", |seat| seat.host.as_str()).into()
     }),
-    ("-q", "CLUSTER QUEUE", |entry| site::queue_name(&entry.record.spec.queue)),
-    ("-o", "OWNER", |entry| &entry.record.owner.name),
-    ("-P", "PROJECT", |entry| entry.record.spec.project.as_deref().unwrap_or("NONE")),
+    ("-q", "CLUSTER QUEUE", |entry| site::queue_name(&entry.record.spec.queue).into()),
+    ("-g", "GROUP", |entry| group_name(entry.record.owner.gid).into()),
+    ("-o", "OWNER", |entry| entry.record.owner.name.as_str().into()),
+    ("-P", "PROJECT", |entry| entry.record.spec.project.as_deref().unwrap_or("NONE").into()),
+    ("-A", "ACCOUNT", |entry| notes::account(&entry.record.spec).into()),
+    ("-pe", "PE", |entry| notes::parallel_environment(&entry.record.spec).unwrap_or("NONE").into()),
+    ("-slots", "SLOTS", |entry| notes::slots(&entry.record.spec).to_string().into()),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
@@ -62,7 +67,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     let mut entries = (page.jobs.iter().flat_map(entries_of))
         .filter(|entry| {
             let began = entry.started().unwrap_or(entry.record.submitted);
-            wanted.iter().all(|(pattern, of)| pattern.iter().all(|pattern| matches(pattern, of(entry))))
+            wanted.iter().all(|(pattern, of)| pattern.iter().all(|pattern| matches(pattern, &of(entry))))
                 && tasks.iter().all(|tasks| tasks.contains(entry.index))
                 && period.since.is_none_or(|since| since <= began)
                 && period.until.is_none_or(|until| began <= until)
@@ -146,7 +151,7 @@ impl Entry<'_> {
     }
 
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let (JobRecord { id, owner, spec, submitted, .. }, used) = (self.record, self.usage());
+        let (JobRecord { id, spec, submitted, .. }, used) = (self.record, self.usage());
         let padded = |value: &dyn std::fmt::Display| format!("{:20}", printable(&value.to_string()));
         let time =
             |at: Option<Timestamp>| at.map_or("-/-".into(), |at| local_time(at, LONG_TIME).to_string());
@@ -156,24 +161,25 @@ impl Entry<'_> {
             Some(Exit::Signal(number)) => format!(" ({})", signal_name(number)),
             _ => String::new(),
         };
-        let [host, queue, user, project] = COLUMNS.map(|(.., of)| padded(&of(self)));
+        let [host, queue, group, user, project, account, parallel, slots] =
+            COLUMNS.map(|(.., of)| padded(&of(self)));
         let fields = [
             ("qname", queue),
             ("hostname", host),
-            ("group", padded(&group_name(owner.gid))),
+            ("group", group),
             ("owner", user),
             ("project", project),
             ("department", padded(&"defaultdepartment")),
             ("jobname", padded(&spec.name)),
             ("jobnumber", padded(id)),
             ("taskid", spec.array.as_ref().map_or("undefined".into(), |_| padded(&self.index))),
-            ("account", padded(&notes::account(spec))),
+            ("account", account),
             ("priority", padded(&spec.priority)),
             ("qsub_time", time(Some(*submitted))),
             ("start_time", time(self.started())),
             ("end_time", time(self.ended())),
-            ("granted_pe", padded(&notes::parallel_environment(spec).unwrap_or("NONE"))),
-            ("slots", padded(&notes::slots(spec))),
+            ("granted_pe", parallel),
+            ("slots", slots),
             ("failed", self.failure()),
             ("exit_status", padded(&self.outcome.status()) + &signal),
             ("ru_wallclock", format!("{}s", self.seconds())),
@@ -235,24 +241,24 @@ fn write_totals<'a>(
     columns: &[Column],
     entries: impl Iterator<Item = Entry<'a>>,
 ) -> io::Result<()> {
-    let mut totals = BTreeMap::<Vec<&str>, (u64, f64, f64)>::new();
+    let mut totals = BTreeMap::<Vec<Cow<'_, str>>, (u64, f64, f64)>::new();
     for entry in entries.filter(|entry| entry.started().is_some()) {
         let (seconds, cpu, io) =
             totals.entry(columns.iter().map(|(.., of)| of(&entry)).collect()).or_default();
         let used = entry.usage();
         *seconds += entry.seconds();
         *cpu += used.cpu_micros as f64 / 1e6;
-        *io += (used.read + used.written) as f64 / (1u64 << 30) as f64;
+        *io += (used.read + used.written) as f64 / GIGABYTE;
     }
     if columns.is_empty() {
         totals.entry(Vec::new()).or_default();
         writeln!(out, "Total System Usage")?;
     }
-    let titles: Vec<&str> = columns.iter().map(|column| column.1).collect();
+    let titles: Vec<Cow<'_, str>> = columns.iter().map(|column| column.1.into()).collect();
     let width =
         |at: usize| totals.keys().chain([&titles]).map(|names| names[at].chars().count()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..columns.len()).map(width).collect();
-    let head = |names: &[&str]| {
+    let head = |names: &[Cow<'_, str>]| {
         names
             .iter()
             .zip(&widths)

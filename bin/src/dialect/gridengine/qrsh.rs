@@ -18,7 +18,7 @@ use super::environment::USUAL_SHELL;
 use super::qsub::{first_word, through_shell, unable};
 use super::request::Request;
 use super::tables::{QLOGIN, QRSH};
-use super::{environment, paths, people, remark};
+use super::{environment, limits, paths, people, remark};
 use crate::commands::connect;
 use crate::wording;
 
@@ -39,7 +39,7 @@ pub fn qlogin(arguments: Vec<OsString>) -> Result<u8> {
 
 /// Without a command, it is a login shell that goes by `login_name`.
 fn session(parsed: &Parsed, login_name: &str, is_verbose: bool) -> Result<u8> {
-    let mut request = Request::defaults(&environment::home())?;
+    let mut request = Request::defaults()?;
     request.take(&parsed.options)?;
     ensure!(request.is_binary || !parsed.has("-b"), "qrsh runs commands, and qsub runs scripts");
     request.shell = Some(people::login_shell(USUAL_SHELL));
@@ -49,6 +49,7 @@ fn session(parsed: &Parsed, login_name: &str, is_verbose: bool) -> Result<u8> {
     let spec = request.spec(&mut client, &title, &directory)?;
     let mut program = current_program(command(parsed, &parsed.operands), None)?;
     program.directory = directory.into();
+    program.limits = limits::read(&request.resources, spec.resources.cpus)?;
     environment::select(&mut program, &request);
     std::env::var_os("TERM").iter().for_each(|kind| program.environment.set("TERM", kind));
 

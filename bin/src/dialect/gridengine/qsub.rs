@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fairing_messages::job::{Exit, JobSpec, Outcome};
+use fairing_messages::job::{Exit, JobSpec, Outcome, Program};
 use fairing_messages::request::{self, JobRequest, Refusal};
 use fairing_messages::{JobId, OsText};
 use fairing_node::client::{Client, ClientError};
@@ -16,8 +16,9 @@ use nix::sys::signal::Signal;
 
 use super::arguments::Parsed;
 use super::request::Request;
+use super::site::Site;
 use super::tables::QSUB;
-use super::{Complaint, directives, environment, paths, remark};
+use super::{Complaint, directives, environment, limits, paths, places, remark};
 use crate::commands::{connect, launch};
 use crate::{script, wording};
 
@@ -54,7 +55,7 @@ pub fn unable(error: anyhow::Error) -> anyhow::Error {
 }
 
 fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, JobId, Request, JobSpec)> {
-    let mut request = Request::defaults(&environment::home())?;
+    let mut request = Request::defaults()?;
     // The command line overrides the script, but also says whether and how that is read.
     let mut foreseen = request.clone();
     foreseen.take(&options)?;
@@ -70,18 +71,34 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
     request.take(&options)?;
 
     let (mut client, directory) = (connect()?, paths::directory(&request)?);
+    let choices = places::by_queue(&mut Site::new(&mut client), &request.queues)?;
     let title = if script.is_some() { command[0].clone() } else { first_word(&command[0]) };
-    let mut spec = request.spec(&mut client, &title, &directory)?;
-    spec.files = Some(paths::files(&request, &spec.name, &directory));
     if script.is_none() && !request.without_shell {
         command = through_shell(request.shell.clone().unwrap_or(environment::USUAL_SHELL.into()), &command);
     }
     let mut program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
     program.interpreter =
         request.shell.iter().filter(|_| program.script.is_some()).map(OsText::from).collect();
-    program.directory = directory.into();
+    program.directory = directory.as_path().into();
     environment::select(&mut program, &request);
-    let id = launch::enqueue(&mut client, spec.clone(), program, request.held)?;
+
+    let mut enqueue = |client: &mut Client, queues| {
+        request.queues = queues;
+        let mut spec = request.spec(client, &title, &directory)?;
+        spec.files = Some(paths::files(&request, &spec.name, &directory));
+        let limits = limits::read(&request.resources, spec.resources.cpus)?;
+        let id = launch::enqueue(client, spec.clone(), Program { limits, ..program.clone() }, request.held)?;
+        anyhow::Ok((id, spec))
+    };
+    // A job is in one queue: the first of those named that will have it.
+    let mut choices = choices.into_iter();
+    let mut result = enqueue(&mut client, choices.next().unwrap_or_default());
+    for queues in choices {
+        if result.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(ClientError::Refused(_)))) {
+            result = enqueue(&mut client, queues);
+        }
+    }
+    let (id, spec) = result?;
     Ok((client, id, request, spec))
 }
 

@@ -15,6 +15,7 @@ use nix::sys::signal::Signal;
 use super::arguments::Given;
 use super::resources::full_name;
 use super::site::Site;
+use super::tables::QSUB;
 use super::values::{TaskRange, parse_moment};
 use super::{directives, exports, notes, places, resources, selection};
 use crate::commands::launch;
@@ -28,8 +29,8 @@ pub struct Request {
     pub name: Option<String>,
     pub account: Option<String>,
     project: Option<String>,
-    queues: Vec<String>,
-    resources: Vec<(String, String)>,
+    pub queues: Vec<String>,
+    pub resources: Vec<(String, String)>,
     /// The parallel environment, and its range of slots.
     pub parallel: Option<(String, String)>,
     priority: Option<i32>,
@@ -61,16 +62,10 @@ pub struct Request {
 
 impl Request {
     /// From the site's file of defaults, then the user's, then this folder's.
-    pub fn defaults(home: &Path) -> Result<Self> {
-        let cell = std::env::var_os("SGE_CELL").unwrap_or("default".into());
-        let site =
-            std::env::var_os("SGE_ROOT").map(|root| Path::new(&root).join(cell).join("common/sge_request"));
+    pub fn defaults() -> Result<Self> {
+        let here = Some(PathBuf::from(".sge_request")).filter(|path| path.is_file());
         let mut request = Self::default();
-        for path in site.into_iter().chain([home.join(".sge_request"), ".sge_request".into()]) {
-            if path.is_file() {
-                request.read_file(&path)?;
-            }
-        }
+        directives::default_files("sge_request").chain(here).try_for_each(|path| request.read_file(&path))?;
         Ok(request)
     }
 
@@ -78,7 +73,7 @@ impl Request {
         ensure!(self.nested_files < MAX_NESTED_FILES, "files of options include each other without end");
         let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         self.nested_files += 1;
-        self.take_lines(&path.to_string_lossy(), directives::of_request_file(&text))?;
+        self.take_lines(&path.to_string_lossy(), directives::of_file(&QSUB, &text))?;
         self.nested_files -= 1;
         Ok(())
     }
@@ -117,8 +112,8 @@ impl Request {
             "-e" => self.stderr = Some(for_all_hosts(given)?),
             "-h" => self.held = true,
             "-hard" | "-soft" => self.is_soft = given.name == "-soft",
-            "-hold_jid" => self.after.extend(given.list()),
-            "-hold_jid_ad" => self.after_each.extend(given.list()),
+            "-hold_jid" => self.after.extend(jobs(given)),
+            "-hold_jid_ad" => self.after_each.extend(jobs(given)),
             "-i" => self.stdin = Some(for_all_hosts(given)?),
             "-j" => self.joins_streams = given.is_yes()?,
             "-l" | "-q" if self.is_soft => {}
@@ -162,6 +157,15 @@ impl Request {
         self.tasks.is_some()
     }
 
+    /// As if the job had been submitted with it, beside those of its own resources that it does not name.
+    pub fn on_top_of(&self, job: &JobSpec) -> Self {
+        let mut own = resources::describe(job);
+        // Memory is worked out from the slots.
+        own.extend(self.parallel.is_none().then(|| ("slots".into(), job.resources.cpus.to_string())));
+        own.retain(|(own, _)| self.resources.iter().all(|(name, _)| full_name(name) != own));
+        Self { resources: [own, self.resources.clone()].concat(), ..self.clone() }
+    }
+
     pub fn alteration(&self, site: &mut Site<'_>) -> Result<Alteration> {
         let mut asked = Alteration {
             name: self.name.clone(),
@@ -196,13 +200,18 @@ impl Request {
                 .tasks
                 .map(|range| range.indexes())
                 .transpose()?
-                .map(|indexes| Array { indexes, limit: asked.array_limit }),
+                .map(|indexes| Array { indexes, limit: self.task_limit.filter(|&limit| limit > 0) }),
             after: selection::predecessors(site.client, &self.after, &self.after_each)?,
             rerun: self.rerun,
             dialect: Some(notes::write(self, parallel, program, directory).into()),
             ..launch::spec(&asked, std::slice::from_ref(program))
         })
     }
+}
+
+/// Scripts that chain jobs give the first one `NONE` to wait for.
+fn jobs(given: &Given) -> impl Iterator<Item = String> {
+    given.list().into_iter().filter(|job| !job.eq_ignore_ascii_case("none"))
 }
 
 /// A name stands in for an id, is matched by patterns, and is part of a file's name.

@@ -11,7 +11,8 @@ use nix::sys::signal::Signal;
 
 use super::places::{choose_hosts, choose_queue};
 use super::site::{self, Site};
-use super::values::{matches, parse_amount, parse_span};
+use super::values::{is_infinity, matches, parse_amount, parse_span};
+use super::{limits, notes};
 
 /// What a job with `s_rt` alone gets on top, as from a queue's usual `notify`.
 const AFTER_SOFT_LIMIT: Duration = Duration::from_secs(60);
@@ -52,14 +53,11 @@ pub const BUILT_IN: [(&str, &str, Meaning); 19] = [
     ("tmem", "tmem", Meaning::MemoryPerSlot),
     ("virtual_free", "vf", Meaning::MemoryPerSlot),
 ];
-const UNENFORCED: [&str; 8] =
-    ["h_core", "h_cpu", "h_fsize", "h_stack", "s_core", "s_cpu", "s_fsize", "s_stack"];
 
 /// The parallel environment comes first, since memory depends on it.
 pub fn request(site: &mut Site<'_>, asked: &mut Alteration, resources: &[(String, String)]) -> Result<()> {
     let (mut soft_time, mut per_slot, mut per_host) = (None, None, None);
-    for (name, value) in resources {
-        ensure!(!UNENFORCED.contains(&name.as_str()), "Fairing does not support the resource \"{name}\"");
+    for (name, value) in resources.iter().filter(|(name, _)| !limits::is_limit(name)) {
         let wrong = |kind: &str| format!("attribute \"{name}\" is not {kind}");
         let time = || parse_span(value).with_context(|| wrong("a time value; give seconds, or H:M:S"));
         let memory = || parse_amount(value).with_context(|| wrong("a memory value"));
@@ -79,7 +77,7 @@ pub fn request(site: &mut Site<'_>, asked: &mut Alteration, resources: &[(String
         };
         match meaning {
             Meaning::Time | Meaning::SoftTime | Meaning::MemoryPerSlot | Meaning::MemoryPerHost
-                if value.eq_ignore_ascii_case("infinity") => {}
+                if is_infinity(value) => {}
             Meaning::Time => asked.wish.time = Some(time()?),
             Meaning::SoftTime => soft_time = Some(time()?),
             Meaning::MemoryPerSlot => per_slot = per_slot.max(Some(memory()?)),
@@ -153,8 +151,12 @@ pub fn describe(spec: &JobSpec) -> Vec<(String, String)> {
     let (wanted, needs) = (&spec.resources, spec.needs.as_deref().cloned().unwrap_or_default());
     let size = |bytes| (bytes > 0).then(|| String::from(Size(bytes)).trim_end_matches('B').to_owned());
     let hosts = |list: &HostList| list.names().iter().map(|host| host.as_str()).collect::<Vec<_>>().join("|");
+    let warning = spec.warning.filter(|warning| warning.signal == (Signal::SIGUSR1 as u8).into());
+    let soft_time = wanted.time.zip(warning).map(|(limit, warning)| limit.saturating_sub(warning.before));
+    let limits = notes::get(spec, notes::LIMITS).into_iter().flat_map(|list| list.split(','));
     let built_in = [
         ("h_rt", wanted.time.map(|limit| limit.as_secs().to_string())),
+        ("s_rt", soft_time.map(|limit| limit.as_secs().to_string())),
         ("h_vmem", size(wanted.memory_per_slot)),
         ("h_rss", size(wanted.memory).and_then(|_| size(wanted.memory_for(wanted.cpus.into())))),
         ("gpu", (wanted.gpus > 0).then(|| wanted.gpus.to_string())),
@@ -164,6 +166,9 @@ pub fn describe(spec: &JobSpec) -> Vec<(String, String)> {
     ];
 
     (built_in.into_iter().filter_map(|(name, value)| Some((name.into(), value?))))
+        .chain(
+            limits.filter_map(|item| item.split_once('=')).map(|(name, value)| (name.into(), value.into())),
+        )
         .chain(needs.features.iter().map(|name| (name.clone(), "TRUE".into())))
         .chain(needs.consumables.iter().map(|(name, amount)| (name.clone(), amount.to_string())))
         .collect()

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use fairing_actors::job::MAX_ARRAY_TASKS;
 use fairing_messages::host::{ClusterView, Spread};
+use fairing_messages::job::ProcessLimit;
 use fairing_messages::request::{Reply, Request};
 use fairing_messages::share::Amounts;
 use fairing_node::client::{Client, ClientError};
@@ -14,7 +15,7 @@ use fairing_node::config::Config;
 
 use super::resources::{self, BUILT_IN, Meaning};
 use super::values::clock;
-use super::{complexes, site};
+use super::{complexes, limits, site};
 
 /// As those of the share tree.
 pub const VERBS: [(&str, &str, &str); 13] = [
@@ -136,7 +137,7 @@ fn groups(cluster: &ClusterView) -> BTreeMap<String, Vec<&str>> {
 }
 
 fn queue(cluster: &ClusterView, name: &str) -> Option<Fields> {
-    let queue = site::queues(cluster).find(|queue| site::is_named(name, &queue.name, None))?;
+    let queue = site::queues(cluster).find(|queue| site::is_named(name, &queue.name))?;
     let mut instances = site::instances(cluster);
     instances.retain(|instance| instance.queue == queue.name && instance.is_named(name));
     let usual = instances.first().map_or(0, |first| first.slots());
@@ -207,9 +208,13 @@ fn write_resources(out: &mut impl Write, cluster: &ClusterView) -> io::Result<()
         Meaning::Host => [name, short, "HOST", "==", "NO", "NONE"],
         Meaning::Queue | Meaning::Architecture => [name, short, "STRING", "==", "NO", "NONE"],
     });
+    let limits = limits::NAMES.into_iter().flat_map(|(names, limit)| {
+        let (kind, default) = if limit == ProcessLimit::Cpu { ("TIME", "0:0:0") } else { ("MEMORY", "0") };
+        names.map(|name| [name, name, kind, "<=", "NO", default])
+    });
     let traits = || cluster.hosts.iter().map(|(_, traits)| traits);
     let consumables = traits().flat_map(|traits| traits.consumables.keys()).chain(cluster.consumables.keys());
-    let rows: BTreeSet<[&str; 6]> = (built_in.into_iter())
+    let rows: BTreeSet<[&str; 6]> = (built_in.into_iter().chain(limits))
         .chain(consumables.map(|name| [name, name, "INT", "<=", "JOB", "0"]))
         .chain(traits().flat_map(|traits| &traits.features).map(|name| [name, name, "BOOL", "==", "NO", "0"]))
         .collect();

@@ -80,10 +80,8 @@ impl RowFormat<'_> {
     }
 }
 
-/// As C's `ctime` has it.
 fn readable(time: Timestamp) -> String {
-    let time = jiff::Timestamp::from_millisecond(time.0 as i64).unwrap_or_default();
-    time.to_zoned(jiff::tz::TimeZone::system()).strftime("%a %b %e %H:%M:%S %Y").to_string()
+    super::values::local_time(time, super::values::LONG_TIME).to_string()
 }
 
 /// What `printf` would make of one `%s`. Width and precision count bytes, as they do there.

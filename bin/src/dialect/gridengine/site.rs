@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use fairing_actors::schedule::DEFAULT_QUEUE;
 use fairing_messages::HostName;
-use fairing_messages::host::{Capacity, ClusterView, HostState, HostView, QueueView, Sidelined, Spread};
+use fairing_messages::host::{
+    Capacity, ClusterView, HostState, HostTraits, HostView, QueueView, Sidelined, Spread,
+};
 use fairing_node::client::Client;
 
 use super::values::matches;
@@ -73,11 +75,18 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Whether `QUEUE` or `QUEUE@HOST`, with patterns, names this queue. Without a host, any will do.
-pub fn is_named(pattern: &str, native_queue: &str, host: Option<&HostName>) -> bool {
-    let (queue, place) = pattern.split_once('@').unwrap_or((pattern, "*"));
-    (matches(queue, queue_name(native_queue)) || queue == native_queue)
-        && host.is_none_or(|host| matches(place, host.as_str()))
+/// Whether `QUEUE` or `QUEUE@PLACE`, with patterns, names this queue on any host.
+pub fn is_named(pattern: &str, native_queue: &str) -> bool {
+    let queue = pattern.split_once('@').map_or(pattern, |(queue, _)| queue);
+    matches(queue, queue_name(native_queue)) || queue == native_queue
+}
+
+/// Whether `HOST` or `@GROUP`, with patterns, takes in this host.
+pub fn is_place(pattern: &str, host: &HostName, traits: &HostTraits) -> bool {
+    match pattern.strip_prefix('@') {
+        Some(group) => matches(group, "allhosts") || traits.features.iter().any(|name| matches(group, name)),
+        None => matches(pattern, host.as_str()),
+    }
 }
 
 pub fn instance_name(native_queue: &str, host: &HostName) -> String {
@@ -107,6 +116,7 @@ pub struct Instance<'a> {
     /// The native name.
     pub queue: &'a str,
     pub host: &'a HostView,
+    traits: &'a HostTraits,
 }
 
 pub fn instances(cluster: &ClusterView) -> Vec<Instance<'_>> {
@@ -116,7 +126,7 @@ pub fn instances(cluster: &ClusterView) -> Vec<Instance<'_>> {
             .hosts
             .iter()
             .filter(|(host, traits)| traits.queues.contains(name) && capacity(host).slots > 0);
-        all.extend(hosts.map(|(host, _)| Instance { queue: name, host }));
+        all.extend(hosts.map(|(host, traits)| Instance { queue: name, host, traits }));
     }
     all
 }
@@ -127,7 +137,8 @@ impl Instance<'_> {
     }
 
     pub fn is_named(&self, pattern: &str) -> bool {
-        is_named(pattern, self.queue, Some(&self.host.name))
+        let place = pattern.split_once('@').map_or("*", |(_, place)| place);
+        is_named(pattern, self.queue) && is_place(place, &self.host.name, self.traits)
     }
 
     pub fn slots(&self) -> u32 {

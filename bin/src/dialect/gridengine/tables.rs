@@ -50,13 +50,14 @@ const IDLE: &[&str] = &[
     "-M ADDRESS,...",
     "-R y|n",
     "-ac NAME=VALUE,...",
+    "-binding STRATEGY",
     "-dc NAME,...",
     "-dl TIME",
     "-js SHARE",
     "-m EVENTS",
     "-sc NAME=VALUE,...",
 ];
-const ABSENT: &[&str] = &["-ar", "-binding", "-c", "-ckpt", "-display", "-jsv", "-masterq", "-verify"];
+const ABSENT: &[&str] = &["-ar", "-c", "-ckpt", "-display", "-jsv", "-masterq", "-verify"];
 
 pub const QSUB: Table = Table {
     command: "qsub",
@@ -125,37 +126,46 @@ pub const QSTAT: Table = Table {
     operands: "",
     honoured: &[&[
         "-F [RESOURCE,...]",
+        "-explain a|c|A|E",
+        "-ext",
         "-f",
         "-g c|d|t",
         "-j [JOB,...]",
         "-ne",
         "-pe NAME,...",
+        "-pri",
         "-q QUEUE,...",
+        "-qs STATES",
         "-r",
         "-s STATES",
+        "-t",
         "-u USER,...",
         "-xml",
     ]],
     no_effect: &["-ncb"],
-    refused: &[&["-U", "-explain", "-ext", "-l", "-pri", "-qs", "-t", "-urg"]],
+    refused: &[&["-U", "-l", "-urg"]],
 };
 
 pub const QACCT: Table = Table {
     command: "qacct",
     operands: "",
     honoured: &[&[
+        "-A [ACCOUNT]",
         "-P [PROJECT]",
         "-b TIME",
         "-d DAYS",
         "-e TIME",
+        "-g [GROUP]",
         "-h [HOST]",
         "-j [JOB]",
         "-o [OWNER]",
+        "-pe [NAME]",
         "-q [QUEUE]",
+        "-slots [SLOTS]",
         "-t FIRST[-LAST[:STEP]]",
     ]],
     no_effect: &[],
-    refused: &[&["-A", "-D", "-ar", "-f", "-g", "-l", "-pe", "-slots"]],
+    refused: &[&["-D", "-ar", "-f", "-l"]],
 };
 
 pub const QHOST: Table = Table {

@@ -15,6 +15,8 @@ pub const TABLE_TIME: &str = "%m/%d/%Y %H:%M:%S";
 pub const XML_TIME: &str = "%Y-%m-%dT%H:%M:%S";
 pub const LONG_TIME: &str = "%a %b %e %H:%M:%S %Y";
 
+pub const GIGABYTE: f64 = (1u64 << 30) as f64;
+
 static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 pub fn local_time(at: Timestamp, format: &'static str) -> impl Display {
@@ -41,12 +43,21 @@ pub fn parse_moment(text: &str) -> Result<Timestamp> {
 /// Seconds, or hours, minutes and seconds, of which any may be empty. Two parts could mean either pair.
 pub fn parse_span(text: &str) -> Option<Duration> {
     let number = |part: &str| if part.is_empty() { Some(0) } else { part.parse::<u32>().ok().map(u64::from) };
+    // Programs that work out a time leave a fraction of a second on it.
+    let (text, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if text.is_empty() || !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     let seconds = match text.split(':').collect::<Vec<_>>()[..] {
         [seconds] => number(seconds)?,
         [hours, minutes, seconds] => number(hours)? * 3600 + number(minutes)? * 60 + number(seconds)?,
         _ => return None,
     };
     Some(Duration::from_secs(seconds))
+}
+
+pub fn is_infinity(text: &str) -> bool {
+    text.eq_ignore_ascii_case("infinity")
 }
 
 pub fn clock(seconds: u64) -> String {
@@ -153,7 +164,8 @@ mod tests {
     fn a_bare_time_is_seconds_and_two_parts_are_refused() {
         let seconds = |text| parse_span(text).map(|span| span.as_secs());
         assert_eq!(["90", "1:30:00", "::5", "48::"].map(seconds), [90, 5400, 5, 172_800].map(Some));
-        assert_eq!(["1:30", "5m", "-1", "1:2:3:4"].map(seconds), [None; 4]);
+        assert_eq!(["90.5", "0:1:30.0"].map(seconds), [Some(90); 2]);
+        assert_eq!(["1:30", "5m", "-1", "1:2:3:4", "1.5:0:0", "1.5h", ""].map(seconds), [None; 7]);
     }
 
     #[test]

@@ -10,12 +10,11 @@ use fairing_node::client::Client;
 
 use super::predecessors;
 use crate::dialect::gridengine::selection::{self, Mention};
-use crate::dialect::gridengine::values::{LONG_TIME, clock, local_time, scaled};
+use crate::dialect::gridengine::values::{GIGABYTE, LONG_TIME, clock, local_time, scaled};
 use crate::dialect::gridengine::xml::{Xml, document};
 use crate::dialect::gridengine::{Complaint, group_name, jobs, notes, resources, site};
 use crate::wording;
 
-const GIGABYTE: f64 = (1u64 << 30) as f64;
 /// Grid Engine's `JRUNNING`.
 const RUNNING: u32 = 128;
 

@@ -1,24 +1,29 @@
 //! `qstat`: which jobs and queues it shows.
 
 mod details;
+mod extras;
 mod summary;
 mod text;
 mod xml;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fairing_messages::job::Seat;
 use fairing_messages::request::{Filter, Obstacle, Scope};
 
+use self::extras::Extras;
+use super::arguments::Parsed;
 use super::complexes::{self, ByHost, Complex};
 use super::jobs::{self, Line};
 use super::site::{self, Instance};
 use super::tables::QSTAT;
 use super::values::any_matches;
-use super::{notes, selection, user};
+use super::{directives, notes, selection, user};
 use crate::commands::connect;
+use crate::wording;
 
 /// What is to be shown.
 struct View<'a> {
@@ -28,10 +33,30 @@ struct View<'a> {
     complexes: ByHost,
     shows_requests: bool,
     shows_roles: bool,
+    /// With `-t`, the table has titles for a job's steps too.
+    shows_steps: bool,
+    /// Queues in these states say why.
+    explained: String,
+    extras: Extras,
+}
+
+/// An option on the command line replaces the same one from the files of defaults.
+fn parse(arguments: Vec<OsString>) -> Result<Parsed> {
+    let mut parsed = QSTAT.parse(arguments)?;
+    for path in Vec::from_iter(directives::default_files("sge_qstat")).into_iter().rev() {
+        let text = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut defaults = Vec::new();
+        for (number, options) in directives::of_file(&QSTAT, &text) {
+            defaults.extend(options.with_context(|| format!("{}, line {number}", path.display()))?);
+        }
+        defaults.retain(|given| !parsed.has(given.name));
+        parsed.options.extend(defaults);
+    }
+    Ok(parsed)
 }
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
-    let parsed = QSTAT.parse(arguments)?;
+    let parsed = parse(arguments)?;
     let (grouping, queues, is_xml) = (parsed.list("-g").concat(), parsed.list("-q"), parsed.has("-xml"));
     ensure!(grouping.chars().all(|letter| "cdt".contains(letter)), "-g takes c, d or t");
     let states = parsed.last("-s").map(|given| parse_states(&given.text())).transpose()?;
@@ -41,12 +66,20 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
         return Ok(out.flush().map(|()| status)?);
     }
 
-    let is_full = parsed.has("-f") || parsed.has("-F");
-    let needs_hosts = is_full || grouping.contains('c') || !queues.is_empty();
+    let is_full = parsed.has("-f") || parsed.has("-F") || parsed.has("-explain");
+    let (queue_states, picks_queues) = (parsed.list("-qs").concat(), !queues.is_empty() || parsed.has("-qs"));
+    ensure!(
+        queue_states.chars().all(|letter| "acdosuACDES".contains(letter)),
+        "-qs takes letters of acdosuACDES"
+    );
+    let needs_hosts = is_full || grouping.contains('c') || picks_queues;
     let cluster = needs_hosts.then(|| client.cluster()).transpose()?;
     let mut instances = cluster.as_ref().map(site::instances).unwrap_or_default();
     instances.retain(|instance| queues.is_empty() || queues.iter().any(|queue| instance.is_named(queue)));
     ensure!(queues.is_empty() || !instances.is_empty(), "no queues remaining after -q queue selection");
+    instances.retain(|instance| {
+        queue_states.is_empty() || instance.states().contains(|state| queue_states.contains(state))
+    });
     if grouping.contains('c') {
         summary::show(&mut out, &instances, is_xml)?;
         return Ok(out.flush().map(|()| 0)?);
@@ -59,14 +92,16 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     }
     let page = selection::search(&mut client, Scope::Queue, Filter { users, ..Filter::default() }, false)?;
     let (mut lines, environments) = (jobs::lines(&page, grouping.contains('d')), parsed.list("-pe"));
+    let picked: BTreeSet<_> =
+        instances.iter().map(|one| (site::queue_name(one.queue), &one.host.name)).collect();
     lines.retain(|line| {
         let spec = &line.record().spec;
-        let is_in = |queue: &String| match line.seats() {
-            [] => site::is_named(queue, &spec.queue, None),
-            seats => seats.iter().any(|seat| site::is_named(queue, &spec.queue, Some(&seat.host))),
+        let is_picked = || match line.seats() {
+            [] => queues.is_empty() || queues.iter().any(|queue| site::is_named(queue, &spec.queue)),
+            seats => seats.iter().any(|seat| picked.contains(&(site::queue_name(&spec.queue), &seat.host))),
         };
         states.iter().all(|states| states.iter().any(|has| has(line)))
-            && (queues.is_empty() || queues.iter().any(is_in))
+            && (!picks_queues || is_picked())
             && (environments.is_empty()
                 || notes::parallel_environment(spec).is_some_and(|name| any_matches(&environments, name)))
     });
@@ -77,7 +112,10 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
         instances: None,
         complexes: complexes.transpose()?.unwrap_or_default(),
         shows_requests: parsed.has("-r"),
-        shows_roles: grouping.contains('t'),
+        shows_roles: grouping.contains('t') || parsed.has("-t"),
+        shows_steps: parsed.has("-t"),
+        explained: parsed.list("-explain").concat(),
+        extras: Extras { usage: parsed.has("-ext"), priorities: parsed.has("-pri") },
     };
     if is_full {
         instances.retain(|instance| !parsed.has("-ne") || view.on(instance).next().is_some());
@@ -126,6 +164,11 @@ impl<'a> View<'a> {
 
     fn complexes_of(&self, instance: &Instance<'_>) -> &[Complex] {
         self.complexes.get(&instance.host.name).map_or(&[], Vec::as_slice)
+    }
+
+    fn explain(&self, instance: &Instance<'_>) -> Option<String> {
+        let is_asked = instance.states().contains(|state| self.explained.contains(state));
+        wording::host_note(instance.host).filter(|_| is_asked)
     }
 
     fn on(&self, instance: &Instance<'_>) -> impl Iterator<Item = (&Line<'a>, &'a Seat)> {

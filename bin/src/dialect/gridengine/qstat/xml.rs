@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use fairing_messages::job::Seat;
 
-use super::{View, predecessors};
+use super::{View, extras, predecessors};
 use crate::dialect::gridengine::jobs::Line;
 use crate::dialect::gridengine::site::{self, Instance};
 use crate::dialect::gridengine::values::{XML_TIME, local_time};
@@ -38,6 +38,7 @@ fn write_instance(xml: &mut Xml<'_>, view: &View<'_>, instance: &Instance<'_>) -
         if !instance.states().is_empty() {
             xml.value("state", instance.states())?;
         }
+        view.explain(instance).map_or(Ok(()), |reason| xml.value("message", reason))?;
         for one in view.complexes_of(instance) {
             xml.labelled("resource", &[("name", &one.name), ("type", one.kind)], &one.value)?;
         }
@@ -71,10 +72,27 @@ fn write_entry(
         let record = line.record();
         xml.value("JB_job_number", record.id)?;
         xml.value("JAT_prio", format_args!("{:.5}", line.priority()))?;
+        if view.extras.usage || view.extras.priorities {
+            xml.value("JAT_ntix", "0.00000")?;
+        }
+        if view.extras.priorities {
+            xml.value("JB_nppri", format_args!("{:.5}", line.priority()))?;
+            xml.value("JB_nurg", "0.00000")?;
+            xml.value("JB_priority", record.spec.priority)?;
+        }
         xml.value("JB_name", &record.spec.name)?;
         xml.value("JB_owner", &record.owner.name)?;
+        if view.extras.usage {
+            xml.value("JB_project", record.spec.project.as_deref().unwrap_or_default())?;
+            xml.value("JB_department", "defaultdepartment")?;
+        }
         xml.value("state", line.state())?;
-        xml.value(time, local_time(line.time(), XML_TIME))?;
+        if view.extras.has_time() {
+            xml.value(time, local_time(line.time(), XML_TIME))?;
+        }
+        if view.extras.usage {
+            write_usage(xml, line)?;
+        }
         if view.instances.is_none() {
             xml.value("queue_name", line.queue_on(seat))?;
         }
@@ -85,6 +103,15 @@ fn write_entry(
         }
         if view.shows_requests { write_requests(xml, line) } else { Ok(()) }
     })
+}
+
+fn write_usage(xml: &mut Xml<'_>, line: &Line<'_>) -> io::Result<()> {
+    let used =
+        extras::usage(line).map(|(cpu, io)| [("cpu_usage", cpu), ("mem_usage", 0.0), ("io_usage", io)]);
+    used.iter().flatten().try_for_each(|(name, value)| xml.value(name, format_args!("{value:.5}")))?;
+    let tickets = ["tickets", "JB_override_tickets", "JB_jobshare", "otickets", "ftickets", "stickets"];
+    tickets.iter().try_for_each(|name| xml.value(name, 0))?;
+    xml.value("JAT_share", "0.00000")
 }
 
 fn write_requests(xml: &mut Xml<'_>, line: &Line<'_>) -> io::Result<()> {

@@ -82,13 +82,22 @@ impl Session {
         parsed: &Parsed,
         unknown_status: u8,
         request: impl Fn(Vec<Target>) -> JobRequest,
-        mut report: impl FnMut(&mut Self, &Pick<'_>, Option<&Refusal>) -> Result<()>,
+        report: impl FnMut(&mut Self, &Pick<'_>, Option<&Refusal>) -> Result<()>,
     ) -> Result<()> {
         let (page, mentions, owners) = self.find(parsed)?;
         let picks = self.pick(&page, &mentions, &owners, unknown_status)?;
+        self.apply(&picks, request, report)
+    }
+
+    fn apply(
+        &mut self,
+        picks: &[Pick<'_>],
+        request: impl Fn(Vec<Target>) -> JobRequest,
+        mut report: impl FnMut(&mut Self, &Pick<'_>, Option<&Refusal>) -> Result<()>,
+    ) -> Result<()> {
         let refused = self.client.change(picks.iter().flat_map(Pick::targets), request)?;
         let refusals: BTreeMap<_, _> = refused.into_iter().map(|(target, why)| (target.job, why)).collect();
-        for pick in &picks {
+        for pick in picks {
             match refusals.get(&pick.listing.record.id) {
                 Some(Refusal::NotWaiting | Refusal::NothingRunning) if pick.is_incidental => {}
                 refusal => report(self, pick, refusal)?,
