@@ -71,15 +71,18 @@ async fn watch(Config { program, every, timeout }: Config, agent: Agent<Health>)
 /// If the program fails: the last line that it printed, or else its status.
 async fn complaint(path: PathBuf, host: &HostName) -> io::Result<Option<String>> {
     let Program { mut child, mut output, group } = Program::start(path, host).await?;
-    // Whatever it leaves behind could hold its output open.
-    let ending = async { (child.wait().await, drop(group)).0 };
-    let last_line = async {
+    let last_line = tokio::spawn(async move {
         let mut last = None;
         while let Ok(Some(line)) = output.line().await {
             last = Some(line).filter(|line| !line.is_empty()).or(last);
         }
         last
-    };
-    let (status, last) = tokio::join!(ending, last_line);
-    Ok(Some(status?).filter(|status| !status.success()).map(|status| last.unwrap_or(status.to_string())))
+    });
+    let status = child.wait().await?;
+    // Whatever it leaves behind could hold its output open. A daemon that it has restarted still may.
+    drop(group);
+    if status.success() {
+        return Ok(None);
+    }
+    Ok(Some(last_line.await?.unwrap_or(status.to_string())))
 }

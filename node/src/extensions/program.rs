@@ -6,8 +6,9 @@ use std::process::Stdio;
 
 use fairing_messages::HostName;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tracing::warn;
 
 use crate::keeper::check_hook;
 
@@ -15,7 +16,7 @@ const MAX_LINE_BYTES: u64 = 4096;
 
 pub struct Program {
     pub child: Child,
-    pub output: Output,
+    pub output: Output<ChildStdout>,
     pub group: Group,
 }
 
@@ -23,31 +24,56 @@ impl Program {
     pub async fn start(path: PathBuf, host: &HostName) -> io::Result<Self> {
         let mut command = Command::new(&path);
         command.env("FAIRING_HOST", host.as_str()).current_dir("/").process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Its file system may hang.
-        tokio::task::spawn_blocking(move || check_hook(&path).and_then(|()| command.spawn()).map(Self::of))
-            .await?
+        let start =
+            move || check_hook(&path).and_then(|()| command.spawn()).map(|child| Self::of(child, path));
+        tokio::task::spawn_blocking(start).await?
     }
 
-    fn of(mut child: Child) -> Self {
-        let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    fn of(mut child: Child, path: PathBuf) -> Self {
+        let group = Group::of(&child);
+        tokio::spawn(log(path, Output(BufReader::new(child.stderr.take().expect("it is piped")))));
         let output = Output(BufReader::new(child.stdout.take().expect("it is piped")));
         Self { child, group, output }
     }
 }
 
-/// Dropping it kills the program and all that it has started.
-pub struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.map(|group| kill_process_group(group, Signal::KILL));
+/// So that the agent's log stays in one format, and says whose line it is.
+async fn log(program: PathBuf, mut errors: Output<ChildStderr>) {
+    while let Ok(Some(line)) = errors.line().await {
+        warn!(?program, line, "a site's program wrote to stderr");
     }
 }
 
-pub struct Output(BufReader<ChildStdout>);
+/// Dropping it kills the program and all that it has started, and so does the agent's death.
+pub struct Group {
+    leader: Option<Pid>,
+    /// A member that waits for its input to close, and then kills the group.
+    _sentry: Option<Child>,
+}
 
-impl Output {
+impl Group {
+    fn of(leader: &Child) -> Self {
+        let leader = leader.id().and_then(|id| Pid::from_raw(id as i32));
+        let sentry = leader.and_then(|leader| {
+            let mut sentry = Command::new("/bin/sh");
+            sentry.args(["-c", "read -r nothing; kill -s KILL 0"]).process_group(leader.as_raw_pid());
+            sentry.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+        });
+        Self { leader, _sentry: sentry }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.leader.map(|group| kill_process_group(group, Signal::KILL));
+    }
+}
+
+pub struct Output<R>(BufReader<R>);
+
+impl<R: AsyncRead + Unpin> Output<R> {
     /// Without the space around it. A long line counts as several.
     pub async fn line(&mut self) -> io::Result<Option<String>> {
         let mut line = Vec::new();
