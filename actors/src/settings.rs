@@ -39,7 +39,9 @@ impl Default for Timeouts {
 
 impl Timeouts {
     /// A host may miss four reports in a row, and still keep its standing and its lease.
+    pub const REPORTS: u32 = 6;
+
     pub fn report_every(&self) -> Duration {
-        self.host.min(self.rerun) / 6
+        self.host.min(self.rerun) / Self::REPORTS
     }
 }

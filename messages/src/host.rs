@@ -81,6 +81,8 @@ pub enum Fault {
     Settings(LaunchError),
     /// Several launches in a row have failed, and this is the latest cause.
     Launches(LaunchError),
+    /// Its keeper is there, but stopped or stuck.
+    Keeper,
     Extension {
         name: String,
         reason: String,
@@ -133,6 +135,8 @@ pub type Load = BTreeMap<String, f64>;
 
 /// Begins the name of a value that belongs to the whole cluster, whichever host reports it.
 pub const CLUSTER_WIDE: &str = "cluster.";
+/// Every host has this value, from its first reading on.
+pub const LOAD_1: &str = "load_1";
 pub const MAX_LOAD_VALUES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

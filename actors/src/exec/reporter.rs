@@ -40,7 +40,7 @@ pub struct CheckUp;
 
 #[derive(MessageResponse)]
 pub struct Links {
-    pub is_admitted: bool,
+    pub is_in_touch: bool,
     pub has_keeper: bool,
 }
 
@@ -175,7 +175,10 @@ impl Handler<CheckUp> for Reporter {
 
     fn handle(&mut self, _: CheckUp, _: &mut Context<Self>) -> Links {
         supervise::count_message();
-        Links { is_admitted: self.reporting.is_admitted(), has_keeper: self.keeper.is_some() }
+        Links {
+            is_in_touch: self.reporting.is_in_touch(),
+            has_keeper: self.keeper.is_some() && !self.reporting.keeper_hangs(),
+        }
     }
 }
 

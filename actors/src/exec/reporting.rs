@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fairing_messages::host::{Fault, Hardware, Load, Profile};
 use fairing_messages::job::LaunchError;
@@ -11,6 +11,8 @@ use fairing_messages::keeper::{Condition, FromKeeper, ToKeeper};
 use fairing_messages::report::{Directions, FromHost, PROTOCOL, Part, ReportList, ToHost};
 use fairing_messages::settings::{HostSettings, Version};
 use fairing_messages::{HostName, StepId, Uptime};
+
+use crate::settings::Timeouts;
 
 /// The acknowledgement of an older list than these would renew the lease by too little to matter.
 const MAX_UNACKNOWLEDGED: usize = 1024;
@@ -43,6 +45,8 @@ pub struct Reporting {
     load: Load,
     /// Present while there is a keeper.
     condition: Option<Condition>,
+    /// Requests for a sample since the keeper last said anything.
+    unanswered: u32,
     /// What the extensions make of the host, once they have heard the settings.
     verdict: Option<Option<Fault>>,
     /// These two are kept for the next keeper.
@@ -69,6 +73,7 @@ impl Reporting {
             admission,
             load,
             condition,
+            unanswered: 0,
             verdict: None,
             settings,
             lease,
@@ -141,7 +146,16 @@ impl Reporting {
         }
     }
 
+    pub fn on_sign_of_keeper(&mut self) {
+        self.revise(|reporting| reporting.unanswered = 0);
+    }
+
+    pub fn keeper_hangs(&self) -> bool {
+        self.unanswered > Timeouts::REPORTS
+    }
+
     pub fn on_keeper(&mut self, message: FromKeeper) {
+        self.on_sign_of_keeper();
         match message {
             FromKeeper::Jobs(report) => self.report(&[Part::Jobs(report)]),
             FromKeeper::Condition(condition) => {
@@ -171,6 +185,7 @@ impl Reporting {
             |settings: &Arc<HostSettings>| settings.extensions.is_empty() || self.verdict.is_some();
         let version =
             if self.settings.as_ref().is_some_and(is_applied) { version } else { Version::default() };
+        let fault = self.keeper_hangs().then_some(Fault::Keeper).or(fault);
         Some(Condition { version, confinement, fault: fault.or_else(|| self.verdict.clone()?) })
     }
 
@@ -183,9 +198,9 @@ impl Reporting {
         if self.deadline().is_none_or(|due| now < due) {
             return;
         }
-        let every = self.settings.clone().unwrap_or_default().report_every;
         // Jitter keeps hosts that were admitted together from reporting together.
-        self.due = now + every.mul_f32(0.8 + 0.4 * fastrand::f32());
+        self.due = now + self.report_every().mul_f32(0.8 + 0.4 * fastrand::f32());
+        self.unanswered = self.unanswered.saturating_add(1);
         self.tell_keeper(ToKeeper::Sample);
         // A sensor that hangs must not silence its host.
         if std::mem::replace(&mut self.is_sensing, true) {
@@ -199,8 +214,16 @@ impl Reporting {
         self.admission.as_ref().map(|_| self.due)
     }
 
-    pub fn is_admitted(&self) -> bool {
-        self.admission.is_some()
+    /// A link can stay up to a manager that hangs, or across a partition.
+    pub fn is_in_touch(&self) -> bool {
+        let patience = self.report_every() * Timeouts::REPORTS;
+        self.admission.as_ref().is_some_and(|admission| {
+            admission.unacknowledged.front().is_none_or(|(_, sent)| (self.uptime)().0 < sent.0 + patience)
+        })
+    }
+
+    fn report_every(&self) -> Duration {
+        self.settings.clone().unwrap_or_default().report_every
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {

@@ -42,10 +42,10 @@ impl Findings {
         let say = self.0.entry(name.into()).or_default();
         match finding {
             Finding::Load(mut load) => {
-                load.retain(|name, value| name.len() <= MAX_NAME_BYTES && value.is_finite());
-                let is_first = say.load.is_empty() && !load.is_empty();
+                load.retain(|name, value| (1..=MAX_NAME_BYTES).contains(&name.len()) && value.is_finite());
+                let is_new = load.keys().any(|name| !say.load.contains_key(name));
                 say.load = load;
-                return is_first;
+                return is_new;
             }
             Finding::Objection(reason) => {
                 say.objection =
@@ -84,6 +84,8 @@ mod tests {
         let mut findings = Findings::default();
         assert!(findings.note("a", Finding::Load([("x".into(), 1.0), ("nan".into(), f64::NAN)].into())));
         assert!(!findings.note("a", Finding::Load([("x".into(), 2.0)].into())));
+        assert!(findings.note("a", Finding::Load([("x".into(), 2.0), ("y".into(), 1.0)].into())));
+        assert!(!findings.note("a", Finding::Load([("x".into(), 2.0), (String::new(), 1.0)].into())));
         findings.note("a", Finding::Objection(Some("é".repeat(200))));
         findings.note("b", Finding::Objection(None));
         assert_eq!(findings.load(), [("x".into(), 2.0)].into());

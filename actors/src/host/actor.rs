@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use actix::{Actor, ActorContext, Context, Handler, Recipient};
 use fairing_messages::HostName;
-use fairing_messages::host::{HostRecord, HostState};
+use fairing_messages::host::{HostRecord, HostState, Sidelined};
 use fairing_messages::peer::PeerMessage;
 use fairing_messages::report::FromHost;
 use fairing_messages::request::{HostChange, Reply};
@@ -40,6 +40,8 @@ pub struct HostContext {
     pub audience: Events,
     pub roster: Recipient<RosterMessage>,
     pub mail: Recipient<Mail>,
+    /// For the log.
+    pub explain: fn(&Sidelined) -> String,
 }
 
 pub struct HostActor {
@@ -47,6 +49,7 @@ pub struct HostActor {
     host: ExecHost,
     simulation: Option<Box<Simulation>>,
     state: HostState,
+    sidelined: Option<Sidelined>,
     shared: Arc<HostContext>,
     alarm: Alarm,
     _vital: Vital,
@@ -61,9 +64,17 @@ impl HostActor {
             simulation.map(|(model, profile)| Simulation::new(name.clone(), model, profile, now).into());
         let host = ExecHost::new(record, shared.settings.borrow().clone(), now);
         let view = host.view();
-        let (state, alarm) = (view.state, Alarm::default());
-        let actor =
-            Self { name, host, simulation, state, shared: shared.clone(), alarm, _vital: Vital("host") };
+        let (state, sidelined, alarm) = (view.state, view.sidelined.clone(), Alarm::default());
+        let actor = Self {
+            name,
+            host,
+            simulation,
+            state,
+            sidelined,
+            shared: shared.clone(),
+            alarm,
+            _vital: Vital("host"),
+        };
         shared.directory.insert(supervise::start("host", actor).recipient(), view);
     }
 
@@ -96,8 +107,13 @@ impl HostActor {
             self.perform(now, ctx);
         }
         let view = self.host.view();
+        if (self.state, &self.sidelined) != (view.state, &view.sidelined) {
+            self.sidelined.clone_from(&view.sidelined);
+            let draining = view.sidelined.as_ref().filter(|_| view.state == HostState::Draining);
+            let why = draining.map(self.shared.explain);
+            info!(host = %self.name, state = view.state.name(), why, "host changed state");
+        }
         if std::mem::replace(&mut self.state, view.state) != view.state {
-            info!(host = %self.name, state = view.state.name(), why = ?view.sidelined, "host changed state");
             self.shared.audience.publish([Event::HostChanged { host: self.name.clone(), state: view.state }]);
         }
         self.shared.directory.publish(view);

@@ -81,6 +81,7 @@ impl Simulation {
                     Condition { version: settings.version, confinement: CONFINEMENT, fault: None };
                 self.reporting.on_keeper(FromKeeper::Condition(condition));
             }
+            ToKeeper::Sample => self.reporting.on_sign_of_keeper(),
             ToKeeper::Census => {
                 (self.news.complete, self.news.seated) =
                     (Some(KEEPER), self.running.keys().copied().collect());

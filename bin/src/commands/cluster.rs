@@ -30,7 +30,8 @@ fn node(Agent { dir, name, slots, listen, metrics, config, join, private, .. }: 
     let (name, slots) = (name.or(file.name.clone()), slots.or(file.slots));
     let config =
         Config { name, slots, listen: listen.or(file.listen), metrics: metrics.or(file.metrics), ..file };
-    Ok(Node::new(dir.map_or_else(Home::for_agent, Home::new), config).join(join).private(private))
+    let node = Node::new(dir.map_or_else(Home::for_agent, Home::new), config);
+    Ok(node.join(join).private(private).explaining(crate::wording::sidelined))
 }
 
 pub fn token(options: &Token) -> Result<u8> {

@@ -49,18 +49,23 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// What its state does not say of a host.
-pub fn host_note(host: &HostView) -> Option<String> {
-    let sidelined = host.sidelined.as_ref().map(|why| match why {
+pub fn sidelined(why: &Sidelined) -> String {
+    match why {
         Sidelined::Overloaded { name, limit } => format!("{name} is above {limit}"),
         Sidelined::Drained { by, note } if note.is_empty() => format!("drained by {by}"),
         Sidelined::Drained { by, note } => format!("drained by {by}: {note}"),
         Sidelined::Fault(Fault::Settings(error)) => {
             format!("cannot apply the settings: {}", endings::launch(error))
         }
+        Sidelined::Fault(Fault::Keeper) => "its keeper does not answer".into(),
         Sidelined::Fault(Fault::Extension { name, reason }) => format!("{name}: {reason}"),
         Sidelined::Fault(Fault::Launches(error)) => format!("launches fail: {}", endings::launch(error)),
-    });
+    }
+}
+
+/// What its state does not say of a host.
+pub fn host_note(host: &HostView) -> Option<String> {
+    let sidelined = host.sidelined.as_ref().map(sidelined);
     let simulated = host.simulates.as_ref().map(|model| format!("simulated, like {model}"));
     simulated.into_iter().chain(sidelined).reduce(|first, second| format!("{first}; {second}"))
 }

@@ -61,6 +61,7 @@ impl Manager {
             audience: events.clone(),
             roster: roster.address().recipient(),
             mail: mail.clone(),
+            explain: node.explain,
         };
         let (manager, authority, address) =
             (identity.name.clone(), digest(&identity.authority), profile.address);

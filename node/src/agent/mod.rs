@@ -25,7 +25,7 @@ use fairing_actors::exec::{Desk, Relay, Reporter};
 use fairing_actors::extension::{Events, Extension, Hub, Kind};
 use fairing_actors::pool::{Limits, Pool};
 use fairing_actors::supervise::{start, start_in};
-use fairing_messages::host::Profile;
+use fairing_messages::host::{Profile, Sidelined};
 use fairing_messages::keeper::{Gpus, Site};
 use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
@@ -55,6 +55,7 @@ pub struct Node {
     private: bool,
     aliases: Vec<&'static str>,
     extensions: Vec<Kind>,
+    explain: fn(&Sidelined) -> String,
 }
 
 impl Node {
@@ -67,6 +68,7 @@ impl Node {
             private: false,
             aliases: Vec::new(),
             extensions: extensions::built_in(),
+            explain: |why| format!("{why:?}"),
         }
     }
 
@@ -100,6 +102,11 @@ impl Node {
     /// The other names under which the binary does something. The agent's folder gets links by them.
     pub fn aliases(self, aliases: Vec<&'static str>) -> Self {
         Self { aliases, ..self }
+    }
+
+    /// How the log says why a host takes no work.
+    pub fn explaining(self, explain: fn(&Sidelined) -> String) -> Self {
+        Self { explain, ..self }
     }
 
     /// Founds or joins the cluster, and no more. An agent in this folder then needs no token.

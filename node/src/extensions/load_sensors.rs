@@ -16,6 +16,8 @@ use tracing::warn;
 use super::program::{Program, check_path};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
+/// A sensor that hangs keeps its host from work for no longer than this.
+const AWAIT_FIRST_ANSWERS: Duration = Duration::from_secs(5);
 const MAX_LINES: usize = 16 * MAX_LOAD_VALUES;
 const MAX_WARNINGS: usize = 16;
 
@@ -27,12 +29,20 @@ pub struct Config {
 
 pub struct LoadSensors {
     agent: Agent<Self>,
-    /// Each is absent while it is being asked, and has its last values beside it.
-    sensors: Vec<(Option<Sensor>, Load)>,
+    /// Each is absent while it is being asked, and has its last answer beside it.
+    sensors: Vec<(Option<Sensor>, Option<Load>)>,
 }
 
 impl Actor for LoadSensors {
     type Context = Context<Self>;
+
+    /// Until they have answered, nobody knows whether the host is above a threshold.
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        if !self.sensors.is_empty() {
+            self.agent.drain("the first reading is under way");
+            ctx.run_later(AWAIT_FIRST_ANSWERS, |all, _| all.agent.resume());
+        }
+    }
 }
 
 impl Extension for LoadSensors {
@@ -47,18 +57,19 @@ impl Extension for LoadSensors {
     fn new(config: Config, agent: Agent<Self>) -> Self {
         let sensor =
             |path| Sensor { path, host: agent.host().clone(), program: None, warned: HashSet::new() };
-        Self {
-            sensors: config.programs.into_iter().map(|path| (Some(sensor(path)), Load::new())).collect(),
-            agent,
-        }
+        Self { sensors: config.programs.into_iter().map(|path| (Some(sensor(path)), None)).collect(), agent }
     }
 
     fn sense(&mut self, ctx: &mut Context<Self>) {
         for at in 0..self.sensors.len() {
             let Some(sensor) = self.sensors[at].0.take() else { continue };
             ctx.spawn(sensor.read().into_actor(self).map(move |(sensor, load), all, _| {
-                all.sensors[at] = (Some(sensor), load);
-                all.agent.report(all.sensors.iter().flat_map(|(_, load)| load.clone()));
+                all.sensors[at] = (Some(sensor), Some(load));
+                let answers = all.sensors.iter().map(|(_, answer)| answer);
+                all.agent.report(answers.clone().flatten().flat_map(Load::clone));
+                if answers.flatten().count() == all.sensors.len() {
+                    all.agent.resume();
+                }
             }));
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fairing_actors::extension::{Agent, Extension};
-use fairing_messages::host::Load;
+use fairing_messages::host::{LOAD_1, Load};
 use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
 use serde::Deserialize;
 
@@ -53,7 +53,7 @@ fn load(ticks: &mut Ticks, scratch: PathBuf) -> Load {
     let mut load = Load::new();
     let mut set = |name: &str, value: f64| _ = load.insert(name.into(), (value * 100.0).round() / 100.0);
     if let (Ok(average), Ok(kernel)) = (LoadAverage::current(), KernelStats::current()) {
-        set("load_1", average.one.into());
+        set(LOAD_1, average.one.into());
         set("load_5", average.five.into());
         set("load_15", average.fifteen.into());
         set("load_per_processor", f64::from(average.one) / kernel.cpu_time.len().max(1) as f64);

@@ -118,8 +118,8 @@ impl Pages {
             return Some("the agent's actors do not answer".into());
         };
         (!links.has_keeper)
-            .then(|| "the agent has no keeper".into())
-            .or_else(|| (!links.is_admitted).then(|| "the agent is not in touch with the manager".into()))
+            .then(|| "the agent has no keeper that answers".into())
+            .or_else(|| (!links.is_in_touch).then(|| "the agent is not in touch with the manager".into()))
             .or_else(|| self.manager.as_ref()?.store.trouble())
     }
 }

@@ -22,6 +22,7 @@ fn a_health_check_drains_its_host_while_it_fails() {
     cluster.touch("sick-n2");
     cluster.await_host("n2", "draining", "health: no fan");
     cluster.await_host("n1", "up", "");
+    assert!(cluster.agent("n1").log().contains(r#"host=n2 state="draining" why="health: no fan""#));
     fs::remove_file(cluster.path("sick-n2")).unwrap();
     cluster.await_host("n2", "up", "");
 }
@@ -98,6 +99,48 @@ fn load_sensors_speak_grid_engines_protocol() {
     wait_until("the sensors to end", || {
         !cluster.processes().iter().any(|process| is_sensor(&process.arguments))
     });
+}
+
+#[test]
+fn an_overloaded_host_takes_no_job_even_right_after_a_restart() {
+    let mut cluster = Cluster::of([Host::new("n1", 0), Host::new("n2", 1)]);
+    let slow = r"while read -r line; do sleep 0.3; printf 'begin\nn2:users:9\nend\n'; done";
+    let sensors = format!("[extensions.load_sensors]\nprograms = [{:?}]", script(&cluster, "sensor", slow));
+    for (name, section) in [("memory_used", ""), ("users", &sensors)] {
+        cluster.reconfigure(format!("[load_thresholds]\n{name} = 5\n{section}")).ok();
+        let reason = format!("{name} is above 5");
+        cluster.await_host("n2", "draining", &reason);
+        let job = cluster.fairing("submit -- true").id();
+        cluster.restart("n2");
+        let series = format!("fairing_load{{name={name:?}}}");
+        wait_until("its load", || cluster.agent("n2").metrics().get(&series) > 0.0);
+        cluster.await_host("n2", "draining", &reason);
+        assert_eq!(cluster.job(job).state, "pending");
+        cluster.fairing(format!("cancel {job}")).ok();
+    }
+}
+
+#[test]
+fn a_sites_program_keeps_the_log_json_and_dies_with_its_agent() {
+    let mut cluster = Cluster::of([Host::new("n1", 1).env("FAIRING_LOG_FORMAT", "json")]);
+    let check = script(&cluster, "check", "sleep 985 & echo 'no \"fan\"' >&2; wait");
+    cluster.reconfigure(format!("[extensions.health]\nprogram = {check:?}")).ok();
+    wait_until("its line", || cluster.agent("n1").log().contains(r#""line":"no \"fan\"""#));
+    let sleeps =
+        |cluster: &Cluster| cluster.processes().iter().any(|process| process.arguments == ["sleep", "985"]);
+    wait_until("its child", || sleeps(&cluster));
+    cluster.agent_mut("n1").kill();
+    wait_until("its child to be killed", || !sleeps(&cluster));
+}
+
+#[test]
+fn a_check_that_passes_may_leave_a_daemon() {
+    let cluster = Cluster::start(1, 1);
+    let daemon = "setsid sh -c 'touch began; while [ -e began ]; do sleep 0.1; done' &";
+    let check = script(&cluster, "check", &format!("{daemon}\nuntil [ -e began ]; do sleep 0.1; done"));
+    cluster.reconfigure(format!("[extensions.health]\nprogram = {check:?}\ntimeout = '1h'")).ok();
+    wait_until("the daemon", || cluster.path("began").exists());
+    cluster.fairing("run -- rm began").ok();
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use fairing_tests::harness::{Cluster, Command, Host, http_get, wait_until};
+use fairing_tests::harness::{Cluster, Command, Host, Signal, http_get, wait_until};
 
 #[test]
 fn the_queue_and_the_slots_are_counted() {
@@ -56,6 +56,31 @@ fn healthz_says_what_is_wrong() {
     wait_until("n2 to notice", || http_get(n2, "/healthz") == cut_off);
     cluster.restart("n1");
     wait_until("n2 to be well", || http_get(n2, "/healthz").0 == 200);
+}
+
+#[test]
+fn healthz_notices_a_manager_that_hangs() {
+    let mut cluster = Cluster::start_with(2, 1, |host| host.config("host_timeout = '3s'"));
+    cluster.fairing("run -N 2 -- true").ok();
+    let n2 = cluster.agent("n2").metrics_address();
+    for (signal, status) in [(Signal::SIGSTOP, 503), (Signal::SIGCONT, 200)] {
+        cluster.agent_mut("n1").signal(signal);
+        wait_until("n2 to notice", || http_get(n2, "/healthz").0 == status);
+    }
+}
+
+#[test]
+fn a_host_whose_keeper_hangs_is_drained_until_it_answers() {
+    let cluster = Cluster::start_with(1, 1, |host| host.config("host_timeout = '3s'"));
+    cluster.fairing("run -- true").ok();
+    let (keeper, pages) = (cluster.agent("n1").keeper(), cluster.agent("n1").metrics_address());
+    keeper.signal(Signal::SIGSTOP);
+    cluster.await_host("n1", "draining", "its keeper does not answer");
+    assert_eq!(http_get(pages, "/healthz"), (503, "the agent has no keeper that answers\n".into()));
+    let job = cluster.fairing("submit -- true").id();
+    assert_eq!(cluster.job(job).state, "pending");
+    keeper.signal(Signal::SIGCONT);
+    cluster.fairing(format!("wait {job}")).ok();
 }
 
 #[test]

@@ -103,6 +103,8 @@ impl Custody {
                 self.check_lease(now);
             }
             ToKeeper::Sample => {
+                // The answer shows the agent that its keeper is alive.
+                self.told = None;
                 self.commons.effects.extend((!self.seats.is_empty()).then_some(Effect::Sample))
             }
             ToKeeper::Census => self.take_census(),

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, Load, Sidelined};
+use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, LOAD_1, Load, Sidelined};
 use fairing_messages::job::{Cause, JobSignal, Outcome, Usage};
 use fairing_messages::keeper::{Condition, Definition, Launch};
 use fairing_messages::report::{Directions, ToHost};
@@ -228,11 +228,18 @@ impl ExecHost {
             || self.condition.as_ref().is_some_and(|condition| condition.version != Version::default())
     }
 
+    /// A new agent calls in before its first reading, which may well be above a threshold.
+    fn is_measured(&self) -> bool {
+        self.thresholds.is_empty() || self.load.as_ref().is_some_and(|load| load.contains_key(LOAD_1))
+    }
+
     fn status(&self) -> HostStatus {
         let profile = self.record.profile.as_ref().filter(|_| !self.record.is_removed);
         HostStatus {
             capacity: profile.map(|profile| profile.hardware.capacity.clone()).unwrap_or_default(),
-            keeper: self.keeper.filter(|_| self.sidelined().is_none() && self.is_vetted()),
+            keeper: self
+                .keeper
+                .filter(|_| self.sidelined().is_none() && self.is_vetted() && self.is_measured()),
             is_silent: self.silent_since.is_some() || self.record.is_removed,
             barred: self.record.abandoned.iter().map(|attempt| attempt.task.job).collect(),
         }

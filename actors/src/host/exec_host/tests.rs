@@ -330,3 +330,16 @@ fn removal_spares_a_busy_host_and_waits_for_leases() {
     attempts.into_iter().for_each(|attempt| rig.assign(Assignment::Stored(attempt)));
     assert_eq!(rig.stored.public_key, b"gone");
 }
+
+#[test]
+fn a_host_with_thresholds_takes_no_work_before_its_first_reading() {
+    let mut rig = Rig::up(Timeouts::default());
+    rig.host.thresholds = load(&[(LOAD_1, 2.0), ("sensed_elsewhere", 1.0)]);
+    rig.call_in();
+    rig.report(&[Part::FullLoad(Load::new()), condition(7), census(&[])]);
+    assert_eq!(rig.host.status().keeper, None);
+    for (value, keeper) in [(3.0, None), (1.0, Some(KEEPER))] {
+        rig.report(&[Part::ChangedLoad(load(&[(LOAD_1, value)]))]);
+        assert_eq!(rig.host.status().keeper, keeper);
+    }
+}
