@@ -23,12 +23,12 @@ fn clocks_and_libraries_are_each_hosts_own() {
     };
     let cluster = Cluster::of([
         Host::new("n1", 1).config("libpmix = 'libm.so.6'"),
-        shifted("n2", "+2h").config("libpmix = '/nonexistent'"),
+        shifted("n2", "+9030").config("libpmix = '/nonexistent'"),
         shifted("n3", "-2h"),
         Host::new("login", 0).config("libpmix = '/nonexistent'"),
     ]);
     let findings = Findings::of(cluster.fairing("doctor"));
-    assert!(findings.about(&["n2"], "ahead of the manager's").message.starts_with("the clock is 1h 59m"));
+    assert!(findings.about(&["n2"], "ahead of the manager's").message.starts_with("the clock is 2h 30m"));
     assert_eq!(findings.about(&["n3"], "behind the manager's").verdict, "problem");
     assert!(findings.about(&["n2"], "/nonexistent").fix.as_ref().unwrap().contains("libpmix2"));
     findings.about(&["n1"], "PMIx_Info_list_start");
