@@ -107,6 +107,8 @@ pub enum After {
     /// Any end but success.
     Failure,
     Any,
+    /// Once each of its tasks has started or been called off.
+    Start,
     /// Each task, after the success of the other array's task with the same index.
     EachTask,
 }

@@ -40,7 +40,9 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
             After::EachTask => {
                 format!("cancelled because the matching task of job {} did not succeed", on.job)
             }
-            After::Success | After::Any => format!("cancelled because job {} did not succeed", target(*on)),
+            After::Success | After::Any | After::Start => {
+                format!("cancelled because job {} did not succeed", target(*on))
+            }
         },
         (Some(Cause::Requeued), _) => "requeued".into(),
         (Some(Cause::Step(failure)), _) => step(failure),

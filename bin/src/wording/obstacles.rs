@@ -18,6 +18,7 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
             (job, After::Success) => format!("waiting for job {job} to succeed"),
             (job, After::Failure) => format!("waiting for job {job} to fail"),
             (job, After::Any) => format!("waiting for job {job} to end"),
+            (job, After::Start) => format!("waiting for job {job} to start"),
             (job, After::EachTask) => format!("waiting for the matching tasks of job {job} to succeed"),
         },
         Some(Obstacle::Begin(at)) => format!("waiting for its start time, {}", moment(*at)),

@@ -9,6 +9,7 @@ use fairing_messages::request::{Refusal, Target};
 use fairing_messages::step::StepFailure;
 use fairing_messages::{AttemptId, HostName, JobId, TaskId, Timestamp};
 
+use super::dependencies::Ending;
 use super::{Effect, Job, Queue, Running};
 use crate::extension::Event;
 use crate::host::{Assignment, HostEvent};
@@ -96,6 +97,7 @@ impl Queue {
         let holding = Holding::of(&record.seats);
         self.shares.started(record.attempt, job.account, holding, now);
         self.changed.insert(id);
+        self.dependents.note(Ending::Wait(attempt.task));
         self.occupy(record, false);
         self.line_up(id, now);
     }

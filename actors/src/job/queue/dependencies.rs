@@ -25,11 +25,16 @@ pub(super) enum Ending {
     Task(TaskId),
     /// Any number of its tasks have been called off.
     Tasks(JobId),
+    /// It has ended its wait.
+    Wait(TaskId),
 }
 
 impl Dependents {
     pub fn note(&mut self, ending: Ending) {
-        let (Ending::Job(job) | Ending::Tasks(job) | Ending::Task(TaskId { job, .. })) = ending;
+        let (Ending::Job(job)
+        | Ending::Tasks(job)
+        | Ending::Task(TaskId { job, .. })
+        | Ending::Wait(TaskId { job, .. })) = ending;
         if self.of(job.into(), Target { job, index: Some(u32::MAX) }).next().is_some() {
             self.endings.push(ending);
         }
@@ -92,6 +97,16 @@ impl Queue {
         }
     }
 
+    fn is_decided(&self, Dependency { on, after }: Dependency) -> bool {
+        match (after, self.jobs.get(&on.job)) {
+            (After::Start, Some(job)) => {
+                let pending = &job.standing.pending;
+                on.index.map_or(pending.is_empty(), |index| !pending.contains(index))
+            }
+            _ => self.has_succeeded(on).is_some(),
+        }
+    }
+
     /// Enters a job's dependencies, and acts on those that are settled already.
     pub(super) fn register_dependencies(&mut self, id: JobId, now: Timestamp) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.spec().after.is_empty()) else { return };
@@ -101,7 +116,7 @@ impl Queue {
             spec.after.iter().copied().filter(|dependency| dependency.after != After::EachTask).collect();
         job.ready = one_by_one(spec).next().map(|_| Box::default());
         for &dependency in &spec.after {
-            if self.has_succeeded(dependency.on).is_none() {
+            if !self.is_decided(dependency) {
                 self.dependents.waiting.entry(dependency).or_default().push(id);
             } else if dependency.after != After::EachTask {
                 self.settle(id, dependency, now);
@@ -120,18 +135,22 @@ impl Queue {
             let (job, first, last) = match ending {
                 Ending::Job(job) => (job, None, Some(u32::MAX)),
                 Ending::Tasks(job) => (job, Some(0), Some(u32::MAX)),
-                Ending::Task(TaskId { job, index }) => (job, Some(index), Some(index)),
+                Ending::Task(TaskId { job, index }) | Ending::Wait(TaskId { job, index }) => {
+                    (job, Some(index), Some(index))
+                }
             };
             let each_task = Dependency { on: job.into(), after: After::EachTask };
             for id in self.dependents.waiting.get(&each_task).cloned().unwrap_or_default() {
                 match ending {
                     Ending::Task(task) => self.settle_task(id, task.index, now),
                     Ending::Tasks(_) => self.settle_all_tasks(id, now),
-                    Ending::Job(_) => {}
+                    Ending::Job(_) | Ending::Wait(_) => {}
                 }
             }
             let touched = self.dependents.of(Target { job, index: first }, Target { job, index: last });
-            for dependency in touched.filter(|one| self.has_succeeded(one.on).is_some()).collect::<Vec<_>>() {
+            // Any task may have been the last to wait.
+            let touched = touched.chain([Dependency { on: job.into(), after: After::Start }]);
+            for dependency in touched.filter(|&one| self.is_decided(one)).collect::<Vec<_>>() {
                 let waiting = self.dependents.waiting.remove(&dependency).unwrap_or_default();
                 for id in waiting {
                     match dependency.after {
@@ -143,7 +162,7 @@ impl Queue {
         }
     }
 
-    /// What the job depended on has ended.
+    /// What the job depended on has been decided.
     fn settle(&mut self, id: JobId, dependency: Dependency, now: Timestamp) {
         let has_succeeded = self.has_succeeded(dependency.on) == Some(true);
         let Some(job) = self.jobs.get_mut(&id) else { return };
