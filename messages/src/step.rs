@@ -105,6 +105,8 @@ pub struct Plan {
 pub struct Manner {
     /// Neither PMIx nor PMI-1 is offered, so that the ranks can be the daemons of an MPI launcher.
     pub lacks_pmi: bool,
+    /// Rank 0 may be a shell that starts `mpirun`, which takes its `OMPI_MCA_*` variables to every host.
+    pub may_start_mpirun: bool,
     /// Each rank may use all the cores that the job has on its host.
     pub is_unbound: bool,
     /// A rank that fails outside MPI does not end the others.

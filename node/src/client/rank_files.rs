@@ -13,14 +13,14 @@ const MOST_OPEN: usize = 256;
 
 #[derive(Default)]
 pub struct RankFiles {
-    /// For standard output and for standard error: a path for each rank, or none at all.
-    pub paths: [Vec<PathBuf>; 2],
+    /// For standard output and for standard error: the path of each rank that has one.
+    pub paths: [Vec<Option<PathBuf>>; 2],
     /// What the files held before is kept.
     pub append: bool,
 }
 
 pub(super) struct OpenFiles {
-    paths: [Vec<PathBuf>; 2],
+    paths: [Vec<Option<PathBuf>>; 2],
     mergers: HashMap<PathBuf, Merger>,
     open: HashMap<PathBuf, File>,
 }
@@ -42,7 +42,7 @@ impl RankFiles {
             let file = open(path)?;
             if !self.append && file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
         };
-        let distinct: std::collections::BTreeSet<&PathBuf> = self.paths.iter().flatten().collect();
+        let distinct: std::collections::BTreeSet<&PathBuf> = self.paths.iter().flatten().flatten().collect();
         distinct.into_iter().try_for_each(|path| create(path).map_err(at(path)))?;
         Ok(OpenFiles { paths: self.paths, mergers: HashMap::new(), open: HashMap::new() })
     }
@@ -51,7 +51,7 @@ impl RankFiles {
 impl OpenFiles {
     /// Nothing, if this stream goes to no file.
     pub fn write(&mut self, rank: u32, stream: Stream, data: &[u8], label: bool) -> Option<io::Result<()>> {
-        let path = self.paths[stream as usize].get(rank as usize)?;
+        let path = self.paths[stream as usize].get(rank as usize)?.as_ref()?;
         let merger = self.mergers.entry(path.clone()).or_insert_with(|| Merger::new(label, false));
         let mut write = || {
             if !self.open.contains_key(path) {

@@ -45,8 +45,8 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         "OMPI_MCA_osc_sm_backing_directory",
         "OMPI_MCA_osc_rdma_backing_directory",
     ] {
-        // Given a list of hosts, mpirun would take these paths to all of them.
-        if plan.manner.host_file.is_none() {
+        // These paths are this host's alone, so mpirun must not find them.
+        if !(plan.manner.may_start_mpirun && host == 0) {
             suggest(name, scratch.as_path().as_os_str());
         }
     }

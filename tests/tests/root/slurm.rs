@@ -36,6 +36,11 @@ fn spans_the_hosts(library: Toolchain, launcher: &str) {
         let job = shell(&cluster, line).run().exits(0);
         assert_eq!(job.stdout, "mpi ok size=6 nodes=3\n", "{job}");
     }
+    cluster.write("shell.sh", format!("[ $SLURM_PROCID != 0 ] || {launcher} {} 6", program.display()));
+    for line in ["srun -n6 --pty sh shell.sh", "salloc -n6 srun -n1 -E sh shell.sh"] {
+        let job = shell(&cluster, line.into()).run().exits(0);
+        assert!(job.stdout.contains("mpi ok size=6 nodes=3"), "{job}");
+    }
     cluster.await_idle();
 }
 

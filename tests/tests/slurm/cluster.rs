@@ -30,6 +30,7 @@ fn sinfo_groups_the_nodes_that_are_alike() {
             "NODELIST   NODES PARTITION STATE \nn3             1     short drain \nn4             1     short idle  \n",
         ),
         ("-h -t idle,mixed -n 'n[2,4]' -O NodeList:", "n[2,4]\n"),
+        ("-h -o %X:%Y:%Z", "2:1:1\n"),
         ("-hR -o %N", "n3\n"),
     ] {
         assert_eq!(cluster.shell(format!("sinfo {options}")).ok(), expected, "{options}");

@@ -135,3 +135,15 @@ fn an_agent_that_does_not_answer_is_a_failure_and_no_empty_list() {
         assert_eq!(cluster.shell(line).run().exits(1).says("no agent answers").stdout, "", "{line}");
     }
 }
+
+#[test]
+fn sacct_leaves_empty_what_is_not_measured() {
+    let cluster = Cluster::start(1, 1);
+    let line = "sbatch -Q -b now+1hour --wrap true; sacct -nP -o JobID,MaxVMSize,AveRSS,Reserved";
+    assert_eq!(cluster.shell(line).ok(), "1|||00:00:00\n");
+}
+
+#[test]
+fn sacct_does_not_take_an_empty_id_for_all_jobs() {
+    Cluster::start(1, 1).shell("sacct -j ''").run().exits(1).says("Invalid job id");
+}

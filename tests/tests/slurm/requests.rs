@@ -40,6 +40,8 @@ fn tasks_nodes_and_memory_add_up() {
     for (options, expected) in [
         ("-N2", "2 cpu=2,node=2"),
         ("-N1-2 -n3", "3 cpu=3,node=1"),
+        ("-N1-9 -n6", "6 cpu=6,node=2"),
+        ("-N1-2 -n4 --ntasks-per-node=2", "4 cpu=4,node=2"),
         ("-N2 --ntasks-per-node=2 -c2 --mem=8G", "4 cpu=8,mem=16G,node=2"),
         ("-n5 --ntasks-per-node=3 --mem-per-cpu=1G", "5 cpu=5,mem=5G,node=2"),
         ("-w 'n[1-2]'", "2 cpu=2,node=2"),
@@ -53,6 +55,7 @@ fn what_could_never_run_is_refused() {
     let cluster = Cluster::start_with(2, 4, |host| host.config("memory = '16G'"));
     for (options, complaint) in [
         ("-c 999", "Requested node configuration is not available"),
+        ("-N 1-2 -n 9", "Requested node configuration is not available"),
         ("-N 99", "Requested node configuration is not available"),
         ("-c 4 --mem-per-cpu=8G", "4 × 8"),
         ("--gres=gpu:1", "Invalid generic resource (gres) specification"),
@@ -100,6 +103,7 @@ fn gpus_are_counted_for_each_node() {
     ] {
         assert_eq!(shown(&cluster, options, "NumTasks,tres-alloc:40,Feature"), expected, "{options}");
     }
+    assert_eq!(cluster.shell("srun --mem-per-gpu=1G printenv SLURM_CPUS_ON_NODE").ok(), "1\n");
     let line = "srun -n2 --gpus-per-task=1 sh -c 'echo $SLURM_GPUS_ON_NODE $CUDA_VISIBLE_DEVICES'";
     assert_eq!(cluster.shell(line).ok(), "2 0,1\n2 0,1\n");
 }
@@ -110,4 +114,20 @@ fn of_several_partitions_a_job_takes_the_first_that_could_run_it() {
     for (time, partition) in [(30, "short"), (90, "default")] {
         assert_eq!(shown(&cluster, &format!("-p short,default -t {time}"), "Partition"), partition);
     }
+}
+
+#[test]
+fn after_waits_until_every_task_has_started_or_been_cancelled() {
+    let cluster = Cluster::start(1, 6);
+    cluster.shell("sbatch -H --wrap 'await go'; sbatch -H -a 1-2%1 --wrap 'await go'").ok();
+    cluster.shell("for job in 1 2_1 2; do sbatch -d after:$job --wrap true; done").ok();
+    let waiting = "squeue -h -S i -j 3,4,5 -o '%i %E'";
+    assert_eq!(
+        cluster.shell(waiting).ok(),
+        "3 after:1(unfulfilled)\n4 after:2_1(unfulfilled)\n5 after:2(unfulfilled)\n"
+    );
+    cluster.shell("scontrol release 1,2").ok();
+    await_output(&cluster, waiting, "5 after:2(unfulfilled)\n");
+    cluster.shell("scancel 2_2; sbatch -W -d after:1 --wrap true").ok();
+    await_output(&cluster, "sacct -nXP -j 1,3,4,5 -o State", "RUNNING\nCOMPLETED\nCOMPLETED\nCOMPLETED\n");
 }

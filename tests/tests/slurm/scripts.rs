@@ -54,6 +54,14 @@ fn a_late_directive_is_ignored_and_its_line_is_named() {
 }
 
 #[test]
+fn pbs_directives_are_not_ignored_in_silence() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("job.sh", "#!/bin/sh\n#PBS -l nodes=2\ntrue\n");
+    cluster.shell("sbatch -H job.sh").run().exits(0).says("#PBS lines are ignored");
+    assert_eq!(cluster.shell("sbatch -H --ignore-pbs job.sh").run().exits(0).stderr, "");
+}
+
+#[test]
 fn mistakes_are_named_and_submit_nothing() {
     let cluster = Cluster::start(1, 1);
     for (script, status, complaint) in [

@@ -38,10 +38,16 @@ fn steps_take_what_they_leave_open_from_their_job() {
         ("-N1 -n1 -w n2", "2n2"),
         ("-n1 -x n1 -c4", "3n2"),
         ("--ntasks-per-node=1", "4n1 4n2"),
+        ("-r1 -n2", "5n2 5n2"),
+        ("-r0 -N1 -n1", "6n1"),
     ];
     steps("-N2 -n4 -c2", &even);
     steps("-N2 --exclusive", &[("", "0n1 0n2"), ("-n6", "1n1 1n1 1n1 1n2 1n2 1n2")]);
     steps("-n5", &[("-n4", "0n1 0n1 0n1 0n1")]);
+    steps("-n5 --ntasks-per-node=4", &[("", "0n1 0n1 0n1 0n2 0n2")]);
+    let preserved = "-N2 -n4 --wrap 'srun -n1 -E printenv SLURM_NNODES SLURM_NTASKS'";
+    assert_eq!(output_of(&cluster, preserved), "2\n4\n");
+    assert_eq!(output_of(&cluster, "-c4 --wrap 'srun -n2 printenv SLURM_CPUS_PER_TASK'"), "2\n2\n");
     let too_many = cluster.shell("sbatch -QW -o out --wrap 'srun -n2 true'").run().exits(1);
     assert!(cluster.read("out").contains("More processors requested than permitted"), "{too_many}");
     cluster.await_idle();
@@ -78,6 +84,7 @@ fn each_rank_can_have_its_own_files() {
         cluster.shell(format!("srun -N2 --open-mode={mode} -o both echo a")).ok();
         assert_eq!(cluster.read("both"), "a\n".repeat(expected));
     }
+    cluster.shell("srun -o 0 touch ran").run().exits(255).says("a task's number is not supported");
     cluster.shell("srun -o both/below touch ran").run().exits(1).says("both/below");
     cluster.await_idle();
     assert!(!cluster.path("ran").exists());
@@ -98,5 +105,33 @@ fn salloc_holds_a_job_for_as_long_as_its_program_runs() {
     waiting.finish().fails().says("salloc: Job allocation 2 has been revoked");
     cluster.shell("salloc nosuchprogram").run().exits(127);
     cluster.shell("SLURM_JOB_ID=2 srun true").run().exits(1).says("Unable to confirm allocation for job 2");
+    cluster.await_idle();
+}
+
+#[test]
+fn with_pty_only_the_first_task_is_seen_and_can_start_steps() {
+    let cluster = Cluster::start(2, 1);
+    cluster.write("rank.sh", "tty; test -t 0 || exit 0; read word; srun -N2 touch $word; exit 5");
+    let shell = cluster.shell("srun -N2 --pty sh rank.sh").input("typed\n").run().exits(5);
+    assert!(shell.stdout.contains("/dev/pts/") && !shell.stdout.contains("not a tty"), "{shell}");
+    assert!(cluster.path("typed").exists());
+    cluster.await_idle();
+}
+
+#[test]
+fn the_shell_of_salloc_has_the_terminal_and_outlives_ctrl_c() {
+    let cluster = Cluster::start(2, 1);
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let press = |keys: &str| nix::unistd::write(&terminal.master, keys.as_bytes()).unwrap();
+    let line = cluster.shell("setsid --ctty --wait salloc -N2 env PS1=prompt: sh -i");
+    let mut shell = line.with(|command| command.stdin(terminal.slave.try_clone().unwrap())).spawn();
+    press("srun sh -c 'echo up; await never'\n");
+    shell.await_lines("up", 2);
+    press("\x03");
+    // Until it has ended, srun would take what is typed.
+    shell
+        .wait_for("the second prompt", |shell| (shell.stderr().matches("prompt:").count() > 1).then_some(()));
+    press("srun printenv SLURM_JOB_NAME; exit 4\n");
+    assert_eq!(shell.finish().exits(4).stdout, "up\nup\ninteractive\ninteractive\n");
     cluster.await_idle();
 }

@@ -130,5 +130,6 @@ pub fn of_step(record: &JobRecord, task: TaskId, hosts: usize, directory: &Path)
 
 pub fn add_host_file(manner: &mut Manner, spec: &JobSpec, hosts: &Hosts) {
     manner.host_file = host_file(spec, hosts.iter().map(|(host, ranks)| (host, *ranks)));
+    manner.may_start_mpirun = manner.host_file.is_some();
     manner.variables.extend(manner.host_file.iter().map(|_| ("PE_HOSTFILE".into(), Variable::HostFile)));
 }

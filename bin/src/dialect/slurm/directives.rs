@@ -10,6 +10,8 @@ pub struct Directives {
     pub given: Given,
     /// The numbers of the lines that look like directives, and are indented or come after a command.
     pub ignored: Vec<usize>,
+    /// It has `#PBS` lines, which Slurm would obey.
+    pub has_pbs: bool,
 }
 
 pub fn read(table: &Table, script: &[u8]) -> Result<Directives, String> {
@@ -17,6 +19,7 @@ pub fn read(table: &Table, script: &[u8]) -> Result<Directives, String> {
     for (number, line) in (1..).zip(script.split(|&byte| byte == b'\n')) {
         let text = line.trim_ascii();
         is_in_head &= text.is_empty() || text.starts_with(b"#");
+        found.has_pbs |= is_in_head && line.starts_with(b"#PBS");
         let is_marked = |rest: &&[u8]| rest.first().is_none_or(|&byte| b" \t-".contains(&byte));
         match text.strip_prefix(b"#SBATCH").filter(is_marked) {
             Some(rest) if is_in_head && line.starts_with(b"#") => {

@@ -259,6 +259,12 @@ impl<'a> Job<'a> {
             .map_or(0, |start| self.end_time().unwrap_or_else(times::now).0.saturating_sub(start.0) / 1000)
     }
 
+    /// In seconds, from when it could have started.
+    pub fn waited(&self) -> u64 {
+        let until = self.start_time().or(self.end_time()).unwrap_or_else(times::now);
+        self.eligible_time().map_or(0, |since| until.0.saturating_sub(since.0) / 1000)
+    }
+
     /// Until it has started, its host is called `node`.
     pub fn path(&self, of: fn(&OutputFiles) -> Option<&OsText>) -> Option<String> {
         let pattern = of(self.spec().files.as_ref()?)?;

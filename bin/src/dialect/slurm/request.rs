@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -69,7 +70,8 @@ pub fn alteration(given: &Given) -> Result<Alteration> {
         Some("mem-per-cpu") => wish.memory_per_slot = given.read("mem-per-cpu", values::memory)?,
         _ => {
             let each = given.read("mem-per-gpu", values::memory)?;
-            wish.memory = each.map(|each| each.saturating_mul(wish.gpus.unwrap_or(0).into()));
+            let gpus = wish.gpus.filter(|&gpus| gpus > 0);
+            wish.memory = each.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus.into()));
         }
     }
     wish.time = given.read("time", times::limit)?.flatten();
@@ -97,8 +99,13 @@ pub fn alteration(given: &Given) -> Result<Alteration> {
 fn shape(given: &Given, named: Option<&HostList>) -> Result<Wish> {
     let (ranks, each) = (given.count("ntasks")?, given.count("ntasks-per-node")?);
     let needed = ranks.zip(each).map(|(ranks, each)| ranks.div_ceil(each));
-    let hosts =
-        given.read("nodes", values::nodes)?.or(named.map(|list| list.names().len() as u32)).or(needed);
+    // Of a range, the least that holds the tasks is tried first.
+    let least = |range: RangeInclusive<u32>| needed.unwrap_or(0).clamp(*range.start(), *range.end());
+    let hosts = given
+        .read("nodes", values::nodes)?
+        .map(least)
+        .or(named.map(|list| list.names().len() as u32))
+        .or(needed);
     if needed > hosts {
         return Err(invalid("ntasks-per-node", "the nodes would not hold that many tasks"));
     }
@@ -173,24 +180,43 @@ pub fn send<T>(
         spec.after
             .extend(namesakes.iter().map(|job| Dependency { on: job.record.id.into(), after: After::Any }));
     }
-    let mut submit = |spec: JobSpec| match submit(client, spec.clone()) {
+    let mut submit = |client: &mut Client, spec: JobSpec| match submit(client, spec.clone()) {
         // Its queue has given the job no time limit to be warned of.
         Err(ClientError::Refused(Refusal::Invalid(Invalid::Warning))) => {
             submit(client, JobSpec { warning: None, ..spec })
         }
         verdict => verdict,
     };
-    // Of several partitions, the job goes to the first that could ever run it.
-    let (partitions, mut verdict) = (given.text("partition").unwrap_or_default(), submit(spec.clone()));
-    for queue in items(&partitions).skip(1) {
-        if let Err(ClientError::Refused(_)) = verdict {
-            verdict = submit(JobSpec { queue: queue.into(), ..spec.clone() });
+    let mut verdict = submit(client, spec.clone());
+    if let Err(ClientError::Refused(_)) = verdict {
+        for other in alternatives(client, given, &spec)? {
+            if let Err(ClientError::Refused(_)) = verdict {
+                verdict = submit(client, other);
+            }
         }
     }
     verdict.map_err(|error| match error {
         ClientError::Refused(why) => anyhow!("{failure}: {}", refusal(&why)),
         error => error.into(),
     })
+}
+
+/// What else the options allow, best first: more nodes of a range, and then the later partitions.
+fn alternatives(client: &mut Client, given: &Given, spec: &JobSpec) -> Result<Vec<JobSpec>> {
+    let mut shapes = vec![spec.clone()];
+    if let Some((range, least)) = given.read("nodes", values::nodes)?.zip(spec.resources.hosts) {
+        let most = spec.resources.ranks.min(*range.end()).min(client.hosts()?.len() as u32);
+        for nodes in (least..=most).skip(1) {
+            let (wider, mut shape) = (Given::from_iter([("nodes", nodes.to_string().into())]), spec.clone());
+            alteration(&wider.over(given.clone()))?.apply(&mut shape);
+            shapes.push(shape);
+        }
+    }
+    let mut all = shapes[1..].to_vec();
+    for queue in items(&given.text("partition").unwrap_or_default()).skip(1) {
+        all.extend(shapes.iter().map(|shape| JobSpec { queue: queue.into(), ..shape.clone() }));
+    }
+    Ok(all)
 }
 
 pub fn refusal(why: &Refusal) -> String {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use fairing_messages::job::State;
 use fairing_messages::request::{Period, Target};
 use nix::unistd::getuid;
@@ -51,12 +51,18 @@ struct Line<'a> {
 
 type Value = fn(&Line<'_>) -> String;
 
+/// Empty, as in Slurm when it has gathered nothing.
+const UNMEASURED: Value = |_| String::new();
+
 /// Of names that begin alike, the first is meant by a short one.
 const FIELDS: &[Account<Value>] = &[
     ("Account", 10, |line| line.job.project.unwrap_or_default().into()),
     ("AllocCPUS", 10, |line| line.job.cpu_count().to_string()),
     ("AllocNodes", 10, |line| line.job.hosts.len().to_string()),
     ("AllocTRES", 10, |line| line.job.start_time().map(|_| line.job.resources()).unwrap_or_default()),
+    ("AveCPU", 10, UNMEASURED),
+    ("AveRSS", 10, UNMEASURED),
+    ("AveVMSize", 10, UNMEASURED),
     ("Cluster", 10, |_| CLUSTER.into()),
     ("Comment", 14, |line| line.of_job(line.job.note("comment").unwrap_or_default())),
     ("Constraints", 19, |line| {
@@ -80,6 +86,9 @@ const FIELDS: &[Account<Value>] = &[
     ("MaxDiskRead", 12, |line| line.measured(line.job.read)),
     ("MaxDiskWrite", 12, |line| line.measured(line.job.written)),
     ("MaxRSS", 10, |line| line.measured(line.job.peak_memory)),
+    ("MaxRSSNode", 10, UNMEASURED),
+    ("MaxRSSTask", 10, UNMEASURED),
+    ("MaxVMSize", 10, UNMEASURED),
     ("NCPUS", 10, |line| line.job.cpu_count().to_string()),
     ("NNodes", 8, |line| line.job.node_count().to_string()),
     ("NodeList", 15, |line| {
@@ -99,6 +108,7 @@ const FIELDS: &[Account<Value>] = &[
     }),
     ("ReqNodes", 8, |line| line.job.node_count().to_string()),
     ("ReqTRES", 10, |line| line.of_job(line.job.resources())),
+    ("Reserved", 10, |line| line.of_job(times::clock(line.job.waited()))),
     ("Start", 19, |line| {
         times::date(line.job.start_time(), if line.job.has_ended() { "None" } else { "Unknown" })
     }),
@@ -181,6 +191,8 @@ pub fn main(given: Given) -> Result<u8> {
         found.map(|at| at as u32 + 1).ok_or("give K, M, G, T or P")
     })?;
     let asked = asked_steps(&given)?;
+    // A script whose variable was never set would take other jobs' states for its own.
+    ensure!(!asked.is_empty() || !given.has("jobs"), "Invalid job id: it is empty");
     let mut selection = Selection::read(&given, asked.iter().map(|&(target, _)| target).collect())?;
     let is_by_id = !asked.is_empty();
     if selection.users.is_empty() && !is_by_id && !given.has("allusers") && !getuid().is_root() {

@@ -130,6 +130,9 @@ fn add_directives(given: Given, script: &OsText) -> Result<Given> {
             lines.join(", ")
         ));
     }
+    if found.has_pbs && given.latest(&["quiet", "ignore-pbs"]).is_none() {
+        remark("sbatch: warning: #PBS lines are ignored; write them as #SBATCH, or give --ignore-pbs");
+    }
     Ok(given)
 }
 

@@ -73,6 +73,9 @@ const FIELDS: &[Field<Value>] = &[
     ('T', "StateLong", "STATE", Each(|node| node.condition().names()[1].into())),
     ('V', "Cluster", "CLUSTER", Each(|_| CLUSTER.into())),
     ('w', "Weight", "WEIGHT", Each(|_| "1".into())),
+    ('X', "Sockets", "SOCKETS", Each(|node| node.capacity.slots.to_string())),
+    ('Y', "Cores", "CORES", Each(|_| "1".into())),
+    ('Z', "Threads", "THREADS", Each(|_| "1".into())),
     ('z', "SocketCoreThread", "S:C:T", Each(|node| format!("{}:1:1", node.capacity.slots))),
 ];
 

@@ -15,9 +15,9 @@ use fairing_node::client::{Client, ClientError, Fit, Fitting, RankFiles, Step};
 use fairing_node::{current_program, current_step_program, current_task, sys};
 use nix::sys::signal::Signal;
 
-use super::arguments::{Given, Table};
+use super::arguments::{Given, Table, invalid};
 use super::variables::{Granted, STEP_COUNTER};
-use super::{file_names, ids, remark, request};
+use super::{file_names, hostlist, ids, remark, request};
 use crate::commands::connect;
 use crate::wording;
 
@@ -28,13 +28,14 @@ pub const TABLE: Table = Table {
     honoured: &[
         request::HONOURED,
         "--cpu-bind,--cpu_bind= -e,--error= --exact --export= --external-launcher -i,--input= --jobid= \
-         -K,--kill-on-bad-exit[=] -l,--label --mpi= --open-mode= -o,--output= --overlap --pty -W,--wait=",
+         -K,--kill-on-bad-exit[=] -l,--label --mpi= --open-mode= -o,--output= --overlap \
+         -E,--preserve-env --pty -r,--relative= -W,--wait=",
     ],
     no_effect: &[request::NO_EFFECT, "--quit-on-interrupt --slurmd-debug= -u,--unbuffered"],
     refused: &[
         request::REFUSED,
-        "--bcast --epilog --het-group -H,--hold -I,--immediate --multi-prog -E,--preserve-env --prolog \
-         --propagate -r,--relative --task-epilog --task-prolog",
+        "--bcast --epilog --het-group -H,--hold -I,--immediate --multi-prog --prolog \
+         --propagate --task-epilog --task-prolog",
     ],
     variables: &[
         ("SLURM_ACCOUNT", "account"),
@@ -51,6 +52,8 @@ pub const TABLE: Table = Table {
 
 /// What `mpirun` and `mpiexec` start on each node. They serve PMI to the ranks, and bind them, themselves.
 const MPI_DAEMONS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
+/// What `--preserve-env` leaves as the job has it.
+const PRESERVED: [&str; 4] = ["SLURM_NNODES", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE"];
 const MPI_TYPES: [&str; 3] = ["pmix", "none", "pmi2"];
 
 pub fn main(given: Given) -> Result<u8> {
@@ -61,9 +64,9 @@ pub fn main(given: Given) -> Result<u8> {
     ensure!(!given.operands.is_empty(), "No command given to execute.");
     let (task, manner) = (enclosing_task(&given)?, manner(&given)?);
     let program = program(&given, task.is_some())?;
+    refuse_task_numbers(&given)?;
     take_input(&given)?;
     let appends = request::appends(&given)?;
-    let step = |manner, job| step(&given, &program, manner, appends, job);
 
     let mut client = connect()?;
     let outcome = match task {
@@ -71,17 +74,26 @@ pub fn main(given: Given) -> Result<u8> {
             let mut run = || {
                 let allocation = client.allocation(task)?;
                 let job = Granted::read(&mut client, &allocation)?;
-                let (wish, is_whole) = step_wish(&given, &job)?;
+                let (wish, is_whole) = step_wish(&name_relative_nodes(&given, &job)?, &job)?;
                 // As in Slurm, a step that has not been given cores of its own may use all of its job's.
                 let is_unbound = manner.is_unbound || !is_whole && !has_own_cores(&given);
-                let step = step(Manner { is_unbound, ..manner.clone() }, Some(job));
+                // Programs choose their number of threads by it, so it must not stay at the job's.
+                let cpus = wish.wish.cpus.filter(|&cpus| cpus != job.record.spec.resources.cpus);
+                let given = given
+                    .clone()
+                    .over(cpus.map(|cpus| ("cpus-per-task", cpus.to_string().into())).into_iter().collect());
+                let step =
+                    step(&given, &program, Manner { is_unbound, ..manner.clone() }, appends, Some(job));
                 anyhow::Ok(client.run_step_in(&allocation, wish, step)?)
             };
             run().map_err(|error| blame_job(task, error))?
         }
         None => {
+            ensure!(!given.has("relative"), "--relative is for steps inside a job");
             let spec = request::spec(&given, &given.operands)?;
-            let run = |client: &mut Client, spec| client.run_job(spec, step(manner.clone(), None));
+            let run = |client: &mut Client, spec| {
+                client.run_job(spec, step(&given, &program, manner.clone(), appends, None))
+            };
             request::send(&mut client, &given, spec, "Unable to allocate resources", run)?.1
         }
     };
@@ -102,11 +114,28 @@ fn step(given: &Given, program: &Program, manner: Manner, append: bool, job: Opt
         };
         let echoed = [("SLURM_CPUS_PER_TASK", "cpus-per-task"), ("SLURM_NTASKS_PER_NODE", "ntasks-per-node")];
         let echoed = echoed.into_iter().filter_map(|(name, option)| Some((name.into(), own.text(option)?)));
-        let variables = job.of_step(number, layout, echoed.collect());
+        let is_preserved =
+            |(name, _): &(String, String)| own.has("preserve-env") && PRESERVED.contains(&&**name);
+        let variables = job.of_step(
+            number,
+            layout,
+            echoed.chain(job.of_job().into_iter().filter(is_preserved)).collect(),
+        );
         let paths = [own.bytes("output"), own.bytes("error").or(own.bytes("output"))].map(|pattern| {
-            pattern.map(|pattern| paths(pattern, &folder, &job, number, layout)).unwrap_or_default()
+            match pattern {
+                Some(pattern) => paths(pattern, &folder, &job, number, layout),
+                // The terminal is rank 0's alone.
+                None if own.has("pty") => {
+                    (0..layout.size()).map(|rank| (rank > 0).then(|| "/dev/null".into())).collect()
+                }
+                None => Vec::new(),
+            }
         });
-        Ok(Fitting { manner: Manner { variables, ..manner }, files: RankFiles { paths, append } })
+        let may_start_mpirun = (own.has("pty") || layout.size() == 1) && !starts_mpi_daemons(&own);
+        Ok(Fitting {
+            manner: Manner { variables, may_start_mpirun, ..manner },
+            files: RankFiles { paths, append },
+        })
     });
     let (label, terminal) = (given.has("label"), given.has("pty"));
     Step { program: program.clone(), label, terminal, fence: FenceOptions::default(), fit: Some(fit) }
@@ -168,6 +197,19 @@ fn program(given: &Given, is_in_job: bool) -> Result<Program> {
     Ok(request::adjust(given, program))
 }
 
+/// To Slurm these words choose tasks, so they must not be taken for the names of files.
+fn refuse_task_numbers(given: &Given) -> Result<()> {
+    for option in ["input", "output", "error"] {
+        given.read(option, |text| match (option, text.parse::<u32>()) {
+            ("input", Ok(0)) => Ok(()),
+            ("input", _) if text.eq_ignore_ascii_case("all") => Err("only task 0 can get standard input"),
+            (_, Ok(_)) => Err("a task's number is not supported; write ./ before the name of a file"),
+            _ => Ok(()),
+        })?;
+    }
+    Ok(())
+}
+
 fn take_input(given: &Given) -> Result<()> {
     let path = match given.bytes("input") {
         Some(word) if word.eq_ignore_ascii_case("none") => Path::new("/dev/null"),
@@ -176,6 +218,23 @@ fn take_input(given: &Given) -> Result<()> {
     };
     let file = File::open(path).with_context(|| format!("Could not open stdin file {}", path.display()))?;
     Ok(nix::unistd::dup2_stdin(file)?)
+}
+
+/// Turns `--relative` into the `--nodelist` that says the same.
+fn name_relative_nodes(given: &Given, job: &Granted) -> Result<Given> {
+    let Some(first) = given.read("relative", str::parse::<usize>)? else { return Ok(given.clone()) };
+    ensure!(
+        given.latest(&["nodelist", "exclude"]).is_none(),
+        invalid("relative", "it cannot go with -w or -x")
+    );
+    ensure!(
+        first < job.nodes.len(),
+        invalid("relative", format!("the job's last node is {}", job.nodes.len() - 1))
+    );
+    let wish = request::alteration(given)?.wish;
+    let count = wish.hosts.or(wish.ranks).map_or(usize::MAX, |count| count as usize);
+    let names = hostlist::compress(job.nodes[first..].iter().take(count).map(|node| &node.name));
+    Ok(given.clone().over(Given::from_iter([("nodelist", names.into())])))
 }
 
 /// What is left open comes from the job. Also says whether the step fills it.
@@ -190,9 +249,11 @@ fn step_wish(given: &Given, job: &Granted) -> Result<(StepWish, bool)> {
     let inherited = |name| std::env::var(name).ok().and_then(|text| super::values::count(&text).ok());
     let named_hosts = wish.hosts.filter(|_| given.has("nodes") || given.has("nodelist"));
     let hosts = named_hosts.unwrap_or(usable);
-    let each = given.count("ntasks-per-node")?.or_else(|| inherited("SLURM_NTASKS_PER_NODE"));
-    let ranks = (given.count("ntasks")?.or(each.map(|each| each.saturating_mul(hosts))))
-        .or_else(|| inherited("SLURM_NTASKS"))
+    let on_all = |each: Option<u32>| each.map(|each| each.saturating_mul(hosts));
+    // The job's tasks per node are only a limit, which its number of tasks need not reach.
+    let of_job =
+        [inherited("SLURM_NTASKS"), on_all(inherited("SLURM_NTASKS_PER_NODE"))].into_iter().flatten().min();
+    let ranks = (given.count("ntasks")?.or(on_all(given.count("ntasks-per-node")?)).or(of_job))
         .unwrap_or(if job.counts_tasks() { whole.ranks } else { hosts });
     let slots = job.nodes.iter().map(|node| node.cpus).sum::<u32>();
     let is_whole = (ranks, hosts as usize) == (whole.ranks, job.nodes.len()) && !given.has("ntasks-per-node");
@@ -230,7 +291,7 @@ fn paths(
     job: &Granted,
     step: u32,
     layout: &Layout,
-) -> Vec<PathBuf> {
+) -> Vec<Option<PathBuf>> {
     if pattern.eq_ignore_ascii_case("all") {
         return Vec::new();
     }
@@ -255,7 +316,7 @@ fn paths(
         folder.join(file_names::expand(pattern, OsText::clone, field).as_path())
     };
     let ranks = (0..layout.host_count()).flat_map(|host| layout.ranks(host).map(move |rank| (host, rank)));
-    ranks.map(|(host, rank)| path(host, rank)).collect()
+    ranks.map(|(host, rank)| Some(path(host, rank))).collect()
 }
 
 /// Says what went wrong, and gives the exit status.

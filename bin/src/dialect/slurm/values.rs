@@ -1,5 +1,6 @@
 //! The values of options, in Slurm's notations.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fairing_messages::Size;
@@ -14,11 +15,10 @@ pub fn count(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().ok().filter(|&count| count > 0).ok_or("give a whole number above zero")
 }
 
-/// Of a range, the least is taken.
-pub fn nodes(text: &str) -> Result<u32, &'static str> {
+pub fn nodes(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (least, most) = text.split_once('-').unwrap_or((text, text));
     let (least, most) = (count(least)?, count(most)?);
-    (least <= most).then_some(least).ok_or("the range ends before it begins")
+    (least <= most).then_some(least..=most).ok_or("the range ends before it begins")
 }
 
 /// A bare number is megabytes.
@@ -54,7 +54,8 @@ pub fn warning(text: &str) -> Result<Warning, String> {
 }
 
 pub const SINGLETON: &str = "singleton";
-pub const DEPENDENCY_KINDS: [(&str, After); 4] = [
+pub const DEPENDENCY_KINDS: [(&str, After); 5] = [
+    ("after", After::Start),
     ("afterok", After::Success),
     ("afternotok", After::Failure),
     ("afterany", After::Any),
@@ -66,12 +67,15 @@ pub fn dependencies(text: &str) -> Result<Vec<Dependency>, String> {
     if text.contains('?') {
         return Err("alternatives with ? are not supported".into());
     }
+    if text.contains('+') {
+        return Err("a delay with + is not supported".into());
+    }
     let mut all = Vec::new();
     for item in text.split(',').filter(|&item| !item.is_empty() && item != SINGLETON) {
         let (kind, jobs) = item.split_once(':').unwrap_or(("afterany", item));
         let known = DEPENDENCY_KINDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind));
         let &(_, after) =
-            known.ok_or("the kinds are afterok, afternotok, afterany, aftercorr and singleton")?;
+            known.ok_or("the kinds are after, afterok, afternotok, afterany, aftercorr and singleton")?;
         for job in jobs.split(':') {
             all.extend(ids::parse(job)?.into_iter().map(|on| Dependency { on, after }));
         }
@@ -132,7 +136,7 @@ mod tests {
         };
         let expected = [(After::Success, 1, None), (After::Success, 2, Some(3)), (After::Any, 4, None)];
         assert_eq!(read("afterok:1:2_3,singleton,4").unwrap(), expected);
-        for bad in ["after:1", "afterok:1?afterok:2", "afterok:", "afterok:1+5"] {
+        for bad in ["before:1", "afterok:1?afterok:2", "afterok:", "afterok:1+5"] {
             assert_eq!(read(bad), None, "{bad}");
         }
     }
