@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairing_messages::host::{Fault, Load, MAX_LOAD_VALUES};
+use itertools::Itertools;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_REASON_BYTES: usize = 256;
@@ -58,8 +59,10 @@ impl Findings {
         false
     }
 
+    /// Past the limit, it is the extension with the most values that loses some.
     pub fn load(&self) -> Load {
-        let values = self.0.values().flat_map(|say| &say.load).take(MAX_LOAD_VALUES);
+        let loads = self.0.values().map(|say| &say.load).sorted_by_key(|load| load.len());
+        let values = loads.flatten().take(MAX_LOAD_VALUES);
         values.map(|(name, &value)| (name.clone(), value)).collect()
     }
 
@@ -93,6 +96,14 @@ mod tests {
         assert_eq!((findings.load(), findings.verdict()), (Load::new(), objection("a", &"é".repeat(128))));
         findings.retain(|name| name != "a");
         assert_eq!(findings.verdict(), None);
+    }
+
+    #[test]
+    fn one_extension_cannot_crowd_out_anothers_values() {
+        let mut findings = Findings::default();
+        findings.note("a", Finding::Load((0..2000).map(|number| (number.to_string(), 0.0)).collect()));
+        findings.note("b", Finding::Load([("load_1".into(), 1.0)].into()));
+        assert_eq!((findings.load().len(), findings.load()["load_1"]), (MAX_LOAD_VALUES, 1.0));
     }
 
     #[test]
