@@ -2,6 +2,7 @@
 
 mod mistakes;
 mod sections;
+mod values;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,22 +10,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fairing_actors::job::{MAX_SLOTS, Policy};
+use fairing_actors::job::Policy;
 use fairing_actors::schedule::{HostRules, Limits, QueueRules, Rules};
 use fairing_actors::settings::{Settings, Timeouts};
 use fairing_actors::share::ShareSettings;
 use fairing_messages::host::{Load, Spread};
 use fairing_messages::settings::{HostSettings, Version};
-use fairing_messages::share::Amounts;
 use fairing_messages::{HostList, HostName, Size, codec};
 use serde::{Deserialize, Serialize};
 
-use self::mistakes::{Source, Unusable, require};
+use self::mistakes::Source;
 use crate::identity::digest;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_GPUS: u32 = 1024;
-const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -83,18 +81,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let (timeouts, hosts) = (Timeouts::default(), HostSettings::default());
-        let Rules {
-            backfill,
-            default_queue,
-            default_memory,
-            queues,
-            hosts: host_rules,
-            consumables,
-            load_thresholds,
-            limits,
-            parallel_environments,
-        } = Rules::default();
+        let (timeouts, hosts, rules) = (Timeouts::default(), HostSettings::default(), Rules::default());
         Self {
             file: None,
             text: String::new(),
@@ -120,15 +107,15 @@ impl Default for Config {
             keep_history: None,
             certificate_lifetime: 366 * DAY,
             shares: ShareSettings::default(),
-            backfill,
-            default_queue,
-            default_memory,
-            queues,
-            hosts: host_rules,
-            consumables,
-            load_thresholds,
-            limits,
-            parallel_environments,
+            backfill: rules.backfill,
+            default_queue: rules.default_queue,
+            default_memory: rules.default_memory,
+            queues: rules.queues,
+            hosts: rules.hosts,
+            consumables: rules.consumables,
+            load_thresholds: rules.load_thresholds,
+            limits: rules.limits,
+            parallel_environments: rules.parallel_environments,
             extensions: BTreeMap::new(),
         }
     }
@@ -156,92 +143,6 @@ impl Config {
         ];
         let fixed = fixed.map(|(key, value)| (key, format!("{value:?}"))).into();
         Ok(Self { file: Some(std::path::absolute(path)?), text: text.into(), fixed, ..config })
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Unusable> {
-        for (key, number, most) in [("slots", self.slots, MAX_SLOTS), ("gpus", self.gpus, MAX_GPUS)] {
-            require(number <= Some(most), &[key], format!("a host may have at most {most} {key}"))?;
-        }
-        let must = |key, holds, be| require(holds, &[key], format!("{key} must be {be}"));
-        for (key, time) in [
-            ("host_timeout", self.host_timeout),
-            ("rerun_timeout", self.rerun_timeout),
-            ("hook_timeout", self.hook_timeout),
-        ] {
-            must(key, (SECOND..=DAY).contains(&time), "between a second and a day")?;
-        }
-        must("certificate_lifetime", self.certificate_lifetime >= SECOND, "at least a second")?;
-        must("kill_grace", self.kill_grace <= DAY, "at most a day")?;
-        must(
-            "lost_timeout",
-            self.lost_timeout.is_none_or(|time| (self.host_timeout..=3660 * DAY).contains(&time)),
-            "between host_timeout and ten years",
-        )?;
-        for (key, path) in [("prolog", &self.prolog), ("epilog", &self.epilog), ("scratch", &self.scratch)] {
-            must(key, path.as_deref().is_none_or(Path::is_absolute), "an absolute path")?;
-        }
-        let ShareSettings { compensation_factor, weights: Amounts { cpu, mem, io, gpu }, .. } = self.shares;
-        let in_range = |number, keys: &[&str]| {
-            require(
-                (0.0..=1e9).contains(&number),
-                keys,
-                format!("{} must be between 0 and 1e9", keys.join(".")),
-            )
-        };
-        in_range(compensation_factor, &["shares", "compensation_factor"])?;
-        for (key, weight) in [("cpu", cpu), ("mem", mem), ("io", io), ("gpu", gpu)] {
-            in_range(weight, &["shares", "weights", key])?;
-        }
-        self.check_rules()
-    }
-
-    fn check_rules(&self) -> Result<(), Unusable> {
-        let (rules, default) = (self.rules(), &self.default_queue);
-        require(
-            rules.queue_names().any(|name| name == default),
-            &["default_queue"],
-            format!("default_queue is {default:?}, and there is no such queue"),
-        )?;
-        let plain = |name: &str, keys: &[&str]| {
-            require(
-                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.@:".contains(c)),
-                keys,
-                format!(
-                    "{name:?} cannot name a queue, feature, consumable or parallel environment: use letters, digits and _-.@:"
-                ),
-            )
-        };
-        for (name, QueueRules { default_time, max_time, .. }) in &self.queues {
-            plain(name, &["queues", name])?;
-            for (key, time) in [("default_time", default_time), ("max_time", max_time)] {
-                require(
-                    time.is_none_or(|time| (SECOND..=36_600 * DAY).contains(&time)),
-                    &["queues", name, key],
-                    format!("in queue {name:?}, a time must be between a second and a century"),
-                )?;
-            }
-            require(
-                max_time.is_none() || default_time <= max_time,
-                &["queues", name, "default_time"],
-                format!("in queue {name:?}, default_time is above max_time"),
-            )?;
-        }
-        for (list, host) in self.hosts.iter().map(|(list, host)| (list.to_string(), host)) {
-            host.features.iter().try_for_each(|name| plain(name, &["hosts", &list, "features"]))?;
-            for name in host.consumables.keys() {
-                let keys = ["hosts", &list, "consumables", name];
-                plain(name, &keys)?;
-                let problem = format!("the consumable {name:?} belongs both to hosts and to the cluster");
-                require(!self.consumables.contains_key(name), &keys, problem)?;
-            }
-        }
-        for name in self.parallel_environments.keys() {
-            let keys = ["parallel_environments", name];
-            plain(name, &keys)?;
-            let is_free = Spread::BUILT_IN.iter().all(|(built_in, _)| built_in != name);
-            require(is_free, &keys, format!("the parallel environment {name:?} is built in"))?;
-        }
-        self.consumables.keys().try_for_each(|name| plain(name, &["consumables", name]))
     }
 
     /// Takes over all that can change while the agent runs, and names the keys that differ and cannot.
@@ -285,28 +186,17 @@ impl Config {
     }
 
     fn rules(&self) -> Rules {
-        let Self {
-            backfill,
-            default_queue,
-            default_memory,
-            queues,
-            hosts,
-            consumables,
-            load_thresholds,
-            limits,
-            parallel_environments,
-            ..
-        } = self.clone();
+        let config = self.clone();
         Rules {
-            backfill,
-            default_queue,
-            default_memory,
-            queues,
-            hosts,
-            consumables,
-            load_thresholds,
-            limits,
-            parallel_environments,
+            backfill: config.backfill,
+            default_queue: config.default_queue,
+            default_memory: config.default_memory,
+            queues: config.queues,
+            hosts: config.hosts,
+            consumables: config.consumables,
+            load_thresholds: config.load_thresholds,
+            limits: config.limits,
+            parallel_environments: config.parallel_environments,
         }
     }
 }
