@@ -1,6 +1,5 @@
 //! The actors that only the manager has.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use actix::{Addr, AsyncContext, Context, Recipient};
@@ -13,13 +12,13 @@ use fairing_actors::store::{Store, timestamp};
 use fairing_actors::supervise::{Vital, start, start_in};
 use fairing_messages::host::{HostRecord, Profile};
 use fairing_messages::request::Token;
-use nix::net::if_::InterfaceFlags;
 use tokio::sync::watch;
 
 use super::Node;
 use super::reload::Reloader;
 use crate::config::Config;
 use crate::identity::{Identity, digest};
+use crate::link::reachable_at;
 use crate::metrics::Overview;
 use crate::store::Sqlite;
 
@@ -95,6 +94,7 @@ impl Manager {
             settings,
             announce,
             mail: mail.clone(),
+            _vital: Vital("reloader"),
         };
         let checkups = start("checkups", Checkups::new(hosts.clone(), mail.clone()));
         let reception = Reception {
@@ -111,26 +111,4 @@ impl Manager {
         };
         Ok(Self { hosts, checkups, reception: start("reception", reception), roster, overview })
     }
-}
-
-/// A listener on every interface is at each of their addresses, and at loopback if there is no other.
-pub(super) fn reachable_at(listener: SocketAddr) -> Vec<SocketAddr> {
-    if !listener.ip().is_unspecified() {
-        return vec![listener];
-    }
-    let interfaces = nix::ifaddrs::getifaddrs()
-        .into_iter()
-        .flatten()
-        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
-    let ips = interfaces.filter_map(|interface| {
-        let address = interface.address?;
-        let v6 = address
-            .as_sockaddr_in6()
-            .map(|v6| v6.ip())
-            .filter(|ip| listener.is_ipv6() && !ip.is_unicast_link_local());
-        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6.map(Into::into))
-    });
-    let (loopback, outward): (Vec<_>, Vec<_>) =
-        ips.map(|ip| SocketAddr::new(ip, listener.port())).partition(|at| at.ip().is_loopback());
-    if outward.is_empty() { loopback } else { outward }
 }

@@ -40,7 +40,7 @@ use crate::config::Config;
 use crate::hardware::Declared;
 use crate::home::{self, Home};
 use crate::identity::Identity;
-use crate::link::listen_on;
+use crate::link::{listen_on, reachable_at};
 use crate::metrics::Pages;
 use crate::{extensions, gpus, hardware, keeper, metrics, step_server, sys};
 
@@ -223,7 +223,7 @@ impl Node {
             Switchboard::new(
                 name.clone(),
                 (identity.manager.clone(), identity.manager_addresses.clone()),
-                start("dialler", Dialler(peers.clone())).recipient(),
+                start("dialler", Dialler::new(peers.clone())).recipient(),
                 move |delivery| for_mail.deliver(&me, None, delivery),
                 move |event| for_links.announce(event),
             ),
@@ -234,7 +234,7 @@ impl Node {
             libpmix: config.libpmix.clone().into(),
             slots,
             gpus,
-            addresses: manager::reachable_at(address).iter().map(SocketAddr::ip).collect(),
+            addresses: reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,
         };
         actix::spawn(keeper_link::maintain(home.clone(), site.clone(), router.clone()));

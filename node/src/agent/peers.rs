@@ -12,7 +12,7 @@ use fairing_actors::endpoint::{
     Delivery, Dial, Endpoint, Link, LinkError, LinkId, Outbox, Recipients, SwitchboardEvent, TypedInbox,
 };
 use fairing_actors::host::RosterMessage;
-use fairing_actors::supervise;
+use fairing_actors::supervise::{self, Vital};
 use fairing_messages::HostName;
 use fairing_messages::greeting::{Application, Greeting, JoinRefusal, Welcome};
 use fairing_messages::host::HostRecord;
@@ -207,7 +207,16 @@ impl Drop for Peer {
     }
 }
 
-pub(super) struct Dialler(pub Rc<Peers>);
+pub(super) struct Dialler {
+    peers: Rc<Peers>,
+    _vital: Vital,
+}
+
+impl Dialler {
+    pub fn new(peers: Rc<Peers>) -> Self {
+        Self { peers, _vital: Vital("dialler") }
+    }
+}
 
 impl Actor for Dialler {
     type Context = Context<Self>;
@@ -218,7 +227,7 @@ impl Handler<Dial> for Dialler {
 
     fn handle(&mut self, Dial(host, address, id): Dial, _: &mut Context<Self>) {
         supervise::count_message();
-        let peers = self.0.clone();
+        let peers = self.peers.clone();
         actix::spawn(async move {
             if let Err(error) = greeting::in_time(peers.call(&host, address, id)).await {
                 debug!(%host, %address, "call failed: {error:#}");

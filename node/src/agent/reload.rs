@@ -8,7 +8,7 @@ use fairing_actors::endpoint::Mail;
 use fairing_actors::extension::Kind;
 use fairing_actors::job::Configure;
 use fairing_actors::settings::Settings;
-use fairing_actors::supervise;
+use fairing_actors::supervise::{self, Vital};
 use fairing_messages::HostName;
 use fairing_messages::request::{Configuration, Refusal, Reply};
 use tokio::sync::watch;
@@ -25,6 +25,7 @@ pub(super) struct Reloader {
     /// Tells those who must act on a change.
     pub announce: Box<dyn Fn(&Config)>,
     pub mail: Recipient<Mail>,
+    pub _vital: Vital,
 }
 
 impl Reloader {

@@ -10,7 +10,7 @@ mod socket;
 pub mod tls;
 mod wire;
 
-pub use listener::{accepted, descriptor_share, listen_on};
+pub use listener::{accepted, descriptor_share, listen_on, reachable_at};
 pub use loopback::Loopback;
 pub use socket::Socket;
 pub use wire::{AgentLink, Wire};
