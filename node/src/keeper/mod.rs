@@ -14,6 +14,7 @@ mod inspection;
 mod launch;
 mod leaders;
 mod legacy;
+mod log;
 mod meter;
 pub mod notice;
 mod quarters;
@@ -67,8 +68,7 @@ pub fn connect_or_start(home: &Home) -> Result<UnixStream> {
     let connection = home::connect(&socket)?;
     let mut keeper = tokio::process::Command::from(sys::helper(NAME));
     keeper.arg(home.path()).env_remove(crate::job_environment::JOB_ID).current_dir("/");
-    let log = home::open_private(&home.private().join("keeper.log"))?;
-    let mut keeper = keeper.stdin(listener).stdout(Stdio::null()).stderr(log).spawn()?;
+    let mut keeper = keeper.stdin(listener).stdout(Stdio::null()).stderr(log::open(home)?).spawn()?;
     actix::spawn(async move { keeper.wait().await });
     Ok(connection)
 }
@@ -269,7 +269,10 @@ impl Keeper {
                 Effect::Kill(unit) => steward.kill(unit),
                 Effect::Signal(unit, signal) => steward.units.signal(unit, signal),
                 Effect::Suspend(attempt, is_suspended) => steward.suspend(attempt, is_suspended),
-                Effect::Vacate(attempt) => steward.vacate(attempt),
+                Effect::Vacate(attempt) => {
+                    steward.vacate(attempt);
+                    log::rotate_if_large(&self.home);
+                }
                 Effect::Sample => steward.sample(),
                 Effect::WakeAt(uptime) => self.lease.set(uptime)?,
                 Effect::Forget(job) => steward.forget(job),

@@ -53,6 +53,16 @@ fn hooks_run_on_every_host_before_and_after_the_job() {
 }
 
 #[test]
+fn a_talkative_prolog_does_not_fill_the_disk() {
+    let cluster = Cluster::start(1, 1);
+    configure(&cluster, &hook(&cluster, "prolog", "echo job $FAIRING_JOB_ID; head -c 5M /dev/zero"));
+    (0..5).for_each(|_| _ = cluster.fairing("submit --wait -- true").ok());
+    let agent = cluster.agent("n1");
+    let older = fs::read_to_string(agent.folder().join("private/keeper.log.old")).unwrap();
+    assert_eq!([older, agent.keeper_log()].map(|log| log.replace('\0', "")), ["job 3\njob 4\n", "job 5\n"]);
+}
+
+#[test]
 fn a_prolog_that_hangs_delays_no_other_job_and_ends_with_its_own() {
     let cluster = Cluster::start(1, 2);
     configure(&cluster, &hook(&cluster, "prolog", "[ $FAIRING_JOB_ID != 1 ] || { touch up; await never; }"));
