@@ -238,15 +238,17 @@ pub fn each<'a>(page: &'a Page, targets: &[Target], with_ended: bool) -> impl It
 /// Reads the targets' jobs, and insists that every target exists.
 pub fn fetch(client: &mut Client, targets: &[Target], summary: bool) -> Result<Page, ClientError> {
     let page = client.list_targets(targets, summary)?;
-    for &Target { job, index } in targets {
-        let found = page.jobs.binary_search_by_key(&job, |listing| listing.record.id);
-        let array =
-            &page.jobs[found.map_err(|_| ClientError::Refused(Refusal::UnknownJob(job)))?].record.spec.array;
-        if let Some(index) =
-            index.filter(|&index| array.as_ref().is_none_or(|array| !array.indexes.contains(index)))
-        {
-            return Err(ClientError::Refused(Refusal::UnknownTask(TaskId { job, index })));
-        }
-    }
+    targets.iter().try_for_each(|&target| find(&page, target).map(drop)).map_err(ClientError::Refused)?;
     Ok(page)
+}
+
+/// The target's job, provided that it has the target's task.
+pub fn find(page: &Page, Target { job, index }: Target) -> Result<&Listing, Refusal> {
+    let at = page.jobs.binary_search_by_key(&job, |listing| listing.record.id);
+    let listing = &page.jobs[at.map_err(|_| Refusal::UnknownJob(job))?];
+    let has = |index| listing.record.spec.array.as_ref().is_some_and(|array| array.indexes.contains(index));
+    match index {
+        Some(index) if !has(index) => Err(Refusal::UnknownTask(TaskId { job, index })),
+        _ => Ok(listing),
+    }
 }

@@ -446,6 +446,8 @@ pub enum Invalid {
     TaskByTask(JobId),
     /// The warning signal would not come after the start.
     Warning,
+    /// A job that is no array was given a limit on its running tasks.
+    ArrayLimit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
 use fairing_node::{current_program, current_step_program, current_task, sys};
 
-use super::{connect, steer};
+use super::connect;
 use crate::cli::{Fence, Run, Submit};
 use crate::{rows, script, wording};
 
@@ -31,11 +31,26 @@ pub fn spec(asked: &Alteration, command: &[OsString]) -> JobSpec {
 
 /// A step can only choose among what its job has.
 fn step_wish(asked: Alteration, overlap: bool) -> Result<StepWish> {
-    let Alteration { wish, needs, is_exclusive, begin, warning, .. } = asked;
+    let Alteration {
+        wish,
+        needs,
+        is_exclusive,
+        name,
+        queue,
+        project,
+        priority,
+        begin,
+        warning,
+        array_limit: _,
+    } = asked;
     let options = [
         ("--feature", !needs.features.is_empty()),
         ("--resource", !needs.consumables.is_empty()),
         ("--exclusive", is_exclusive.is_some()),
+        ("--name", name.is_some()),
+        ("--queue", queue.is_some()),
+        ("--project", project.is_some()),
+        ("--priority", priority.is_some()),
         ("--begin", begin.is_some()),
         ("--signal", warning.is_some()),
     ];
@@ -141,7 +156,7 @@ pub fn submit(options: Submit) -> Result<u8> {
     let mut client = connect()?;
     let id = enqueue(&mut client, JobSpec { array, after, rerun, files, ..spec }, program, hold)?;
     writeln!(std::io::stdout(), "{id}")?;
-    if wait { steer::wait(&mut client, &[id.into()]) } else { Ok(0) }
+    if wait { super::wait::wait(&mut client, &[id.into()]) } else { Ok(0) }
 }
 
 /// The text as part of an output file's pattern, in which it stands for itself.

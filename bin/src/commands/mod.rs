@@ -10,10 +10,11 @@ mod links;
 mod manuals;
 pub mod setup;
 pub mod shares;
-pub mod steer;
+mod steer;
 pub mod store;
 mod top;
 pub mod usage;
+pub mod wait;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -34,7 +35,7 @@ pub fn main(extend: Extend) -> Result<u8> {
         Command::Jobs(options) => inspect::jobs(&options),
         Command::Logs(ids) => inspect::logs(&ids.targets),
         Command::Why(ids) => inspect::why(&ids.targets),
-        Command::Wait(ids) => Ok(steer::wait(&mut connect()?, &ids.targets)?.min(1)),
+        Command::Wait(ids) => Ok(wait::wait(&mut connect()?, &ids.targets)?.min(1)),
         Command::Cancel(ids) => steer::change("cancel", JobRequest::Cancel(ids.targets)),
         Command::Hold(ids) => steer::change("hold", JobRequest::Hold(ids.targets)),
         Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),

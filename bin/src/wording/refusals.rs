@@ -53,6 +53,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::HostIsManager => "that is the manager's own host".into(),
         Refusal::Configuration(problem) => format!("the settings stay as they were: {problem}"),
         Refusal::NothingRunning => "nothing of it is running".into(),
+        Refusal::Invalid(Invalid::ArrayLimit) => "only an array can have a limit on its running tasks".into(),
         Refusal::Invalid(Invalid::Simulation) => "only a batch job with a time limit can be simulated".into(),
         Refusal::Invalid(Invalid::Warning) => "the time in --signal must be less than the time limit".into(),
         Refusal::NotWaiting => "the job has nothing left that is waiting to start".into(),

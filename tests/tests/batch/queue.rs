@@ -23,7 +23,7 @@ fn a_job_from_start_to_end() {
     cluster.await_why(id, "running on n1");
 
     cluster.touch("go");
-    cluster.fairing(format!("wait {id}")).run().exits(1).complains("exited with status 3");
+    cluster.fairing(format!("wait {id}")).run().exits(1).complains("exited with status 3 on n1");
     assert_eq!(cluster.await_state(id, "failed").exit_code, Some(3));
     cluster.await_why(id, "exited with status 3 on n1");
     assert!(cluster.fairing("jobs").json::<Vec<Job>>().is_empty());
@@ -44,7 +44,7 @@ fn submit_with_wait_has_the_jobs_status() {
         assert_eq!(cluster.job(id.trim().parse().unwrap()).exit_code, Some(status));
     }
     let array = cluster.fairing("submit --wait --array 1-4").sh("exit $((FAIRING_TASK_ID == 3 ? 5 : 0))");
-    array.run().exits(5).says("1 of 4 tasks");
+    array.run().exits(5).says("1 of 4 tasks").says("status 5 on n");
 }
 
 #[test]

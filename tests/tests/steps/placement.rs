@@ -30,6 +30,16 @@ fn inside_a_job_a_step_runs_on_the_jobs_hosts() {
 }
 
 #[test]
+fn a_step_refuses_the_options_of_a_whole_job() {
+    let cluster = Cluster::start(1, 1);
+    let options = ["--queue", "--project", "--priority", "--name", "--feature", "--resource"];
+    let script = options.map(|option| format!("fairing run {option} 1 touch ran")).join(" || ");
+    cluster.fairing("submit --wait --output out").sh(&script).run().exits(1);
+    let said = cluster.read("out");
+    assert!(options.iter().all(|option| said.contains(&format!("{option} is for whole jobs"))), "{said}");
+}
+
+#[test]
 fn a_run_that_must_wait_says_so() {
     let cluster = Cluster::start(1, 1);
     cluster.fairing("submit -- await go").id();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairing_messages::job::{Cause, JobRecord};
 use fairing_messages::keeper::Definition;
-use fairing_messages::request::{Alteration, Refusal, Target};
+use fairing_messages::request::{Alteration, Invalid, Refusal, Target};
 use fairing_messages::{TaskId, Timestamp};
 
 use super::Queue;
@@ -37,6 +37,9 @@ impl Queue {
         let id = target.index.map_or(Ok(target.job), |_| Err(Refusal::WholeJobsOnly))?;
         let job = self.jobs.get(&id).filter(|job| job.has_waiting_tasks()).ok_or(Refusal::NotWaiting)?;
         let (old, mut record) = (job.definition.clone(), job.definition.record.clone());
+        if alteration.array_limit.is_some() && record.spec.array.is_none() {
+            return Err(Refusal::Invalid(Invalid::ArrayLimit));
+        }
         alteration.apply(&mut record.spec);
         let [before, after] = [&old.record.spec, &record.spec]
             .map(|spec| (spec.resources, &spec.needs, &spec.queue, &spec.project));

@@ -13,7 +13,7 @@ use fairing_node::current_program;
 use super::arguments::{Given, Table};
 use super::file_names::Batch;
 use super::{Complaint, directives, ids, remark, request};
-use crate::commands::{connect, launch, steer};
+use crate::commands::{connect, launch, wait};
 use crate::{options, script};
 
 pub const TABLE: Table = Table {
@@ -93,7 +93,7 @@ pub fn main(given: Given) -> Result<u8> {
         false if given.has("quiet") => {}
         false => writeln!(io::stdout(), "Submitted batch job {id}")?,
     }
-    if given.has("wait") { steer::wait(&mut client, &[id.into()]) } else { Ok(0) }
+    if given.has("wait") { wait::wait(&mut client, &[id.into()]) } else { Ok(0) }
 }
 
 /// Also gives the script's name and arguments.
