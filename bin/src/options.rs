@@ -81,6 +81,7 @@ impl JobOptions {
                 not_hosts: self.exclude,
                 consumables: self.resource.into_iter().collect(),
             },
+            may_exceed_memory: false,
             is_exclusive: self.exclusive.then_some(true),
             name,
             queue,

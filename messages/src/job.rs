@@ -28,6 +28,8 @@ pub struct Resources {
     pub memory: u64,
     /// Bytes on top of that, for each slot.
     pub memory_per_slot: u64,
+    /// Its memory is reserved for it, but is no limit.
+    pub may_exceed_memory: bool,
     /// Devices per host.
     pub gpus: u32,
     pub time: Option<Duration>,
@@ -74,6 +76,7 @@ impl Wish {
             cpus: self.cpus.unwrap_or(cpus),
             memory: self.memory.unwrap_or(0),
             memory_per_slot: self.memory_per_slot.unwrap_or(0),
+            may_exceed_memory: false,
             gpus: self.gpus.unwrap_or(0),
             time: self.time,
             is_exclusive: false,
@@ -158,6 +161,15 @@ pub struct Warning {
     pub before: Duration,
 }
 
+/// Exit statuses with which a batch program asks for something other than its task's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExitRequests {
+    /// The task runs again. One that keeps asking is set aside.
+    pub rerun: Option<u8>,
+    /// The task waits until its job is released, and then runs again.
+    pub set_aside: Option<u8>,
+}
+
 /// The part of a job that any user may see.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -172,6 +184,7 @@ pub struct JobSpec {
     pub priority: i32,
     pub begin: Option<Timestamp>,
     pub rerun: bool,
+    pub exit_requests: ExitRequests,
     pub dialect: Option<Box<Dialect>>,
     pub warning: Option<Warning>,
     /// Where a batch job writes. A foreground job has no files and no program: its client starts a step.
@@ -429,6 +442,8 @@ pub struct Tries {
     pub attempts: u32,
     /// Those in which its program may have run.
     pub runs: u32,
+    /// The exit status for which it has no further one until its job is released.
+    pub set_aside_by: Option<u8>,
 }
 
 /// How far a job has come.

@@ -117,6 +117,8 @@ pub struct Alteration {
     pub wish: Wish,
     /// Each part that is not empty replaces the job's.
     pub needs: Needs,
+    /// Goes with the memory that `wish` names.
+    pub may_exceed_memory: bool,
     pub is_exclusive: Option<bool>,
     pub name: Option<String>,
     pub queue: Option<String>,
@@ -141,6 +143,7 @@ impl Alteration {
             } else {
                 old.memory_per_slot
             },
+            may_exceed_memory: if names_memory { self.may_exceed_memory } else { old.may_exceed_memory },
             gpus: wish.gpus.unwrap_or(old.gpus),
             time: wish.time.or(old.time),
             is_exclusive: self.is_exclusive.unwrap_or(old.is_exclusive),
@@ -265,6 +268,8 @@ pub enum Obstacle {
     Held,
     /// Held by a restore.
     Restored,
+    /// All that wait have been set aside, and the first for this exit status.
+    SetAside(u8),
     Dependency(Dependency),
     Begin(Timestamp),
     ArrayLimit(u32),

@@ -259,6 +259,7 @@ fn specs() -> impl Strategy<Value = (u32, JobSpec)> {
             cpus,
             memory,
             memory_per_slot,
+            may_exceed_memory: false,
             gpus,
             time,
             is_exclusive,

@@ -145,6 +145,8 @@ impl Rules {
             spec.queue.clone_from(&self.default_queue);
         }
         let wanted = &mut spec.resources;
+        // A site that limits the jobs that ask for nothing means to limit them all.
+        wanted.may_exceed_memory &= self.default_memory.is_none();
         if wanted.memory == 0 && wanted.memory_per_slot == 0 && !wanted.is_exclusive {
             wanted.memory_per_slot = self.default_memory.map_or(0, |size| size.0);
         }

@@ -42,6 +42,7 @@ fn step_wish(asked: Alteration, overlap: bool) -> Result<StepWish> {
         begin,
         warning,
         array_limit: _,
+        may_exceed_memory: _,
     } = asked;
     let options = [
         ("--feature", !needs.features.is_empty()),

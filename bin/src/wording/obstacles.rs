@@ -14,6 +14,9 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
         Some(Obstacle::Restored) => {
             "held by a restore, since it may have run after the backup; `fairing release` runs it".into()
         }
+        Some(Obstacle::SetAside(status)) => {
+            format!("set aside because it exited with status {status}; `fairing release` runs it again")
+        }
         Some(Obstacle::Dependency(Dependency { on, after })) => match (target(*on), after) {
             (job, After::Success) => format!("waiting for job {job} to succeed"),
             (job, After::Failure) => format!("waiting for job {job} to fail"),

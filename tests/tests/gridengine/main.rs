@@ -1,6 +1,7 @@
 //! Grid Engine's commands. The group `gridengine_peers` compares their output with the originals'.
 
 mod environment;
+mod exits;
 mod interactive;
 mod listings;
 mod nextflow;

@@ -50,6 +50,22 @@ fn memory_is_for_each_slot_or_for_the_job_by_its_name() {
 }
 
 #[test]
+fn free_memory_is_reserved_and_is_a_limit_only_where_the_site_has_a_default() {
+    let cluster = Cluster::start_with(1, 2, |host| host.config("memory = '1G'"));
+    let hog = "dd if=/dev/zero bs=100M count=1 2>/dev/null";
+    cluster.write("brief.sh", format!("{hog} | {{ head -c 1 >/dev/null; sleep 3; }}; echo survived"));
+    assert_eq!(output_of(&cluster, "-l mem_free=20M,vf=10M brief.sh"), "survived\n");
+    assert_eq!(resources_of(&cluster, "-l mf=20M,vf=10M"), "virtual_free=10M,mem_free=20M");
+    cluster.shell("qsub -l mem_free=2G brief.sh").run().exits(1).says("Unable to run job");
+
+    let strict = Cluster::start_with(1, 1, |host| host.config("default_memory = '50M'"));
+    for (cluster, request) in [(&cluster, "mem_free=20M,h_vmem=20M"), (&strict, "mem_free=20M")] {
+        cluster.shell(format!("qsub -sync y -e errors -l {request} -b y '{hog} | sleep 600'")).run().fails();
+        assert!(cluster.read("errors").contains("its limit was 20"), "{}", cluster.read("errors"));
+    }
+}
+
+#[test]
 fn limits_on_processes_reach_the_script_and_its_steps() {
     let cluster = Cluster::start(2, 2);
     cluster.write(

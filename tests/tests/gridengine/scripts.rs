@@ -88,13 +88,21 @@ fn the_command_line_overrides_the_script_and_that_the_defaults() {
 }
 
 #[test]
-fn a_sites_defaults_can_stand_in_for_a_login_shell() {
+fn the_named_shell_reads_the_profile_and_the_job_keeps_what_it_was_given() {
     let cluster = Cluster::start(1, 1);
-    cluster.write("modules.sh", "module() { echo \"$1ed $2\"; }");
-    let file = "$FAIRING_DIR/default/common/sge_request";
-    cluster.shell(format!("mkdir -p $(dirname {file}); echo \"-v BASH_ENV=$PWD/modules.sh\" >{file}")).ok();
-    cluster.write("job.sh", "#$ -S /bin/bash\nmodule load gcc");
-    assert_eq!(output_of(&cluster, "job.sh"), "loaded gcc\n");
+    cluster.write(
+        ".profile",
+        "module() { echo \"$1ed $2\"; }; cd /; export PATH=/mine:/usr/bin X=lost JOB_ID=0 NEW=new",
+    );
+    cluster.write(".login", "alias module 'echo \\!:1ed \\!:2'\ncd /\nsetenv PATH /mine:/usr/bin\nsetenv X lost\nsetenv JOB_ID 0\nsetenv NEW new\n");
+    cluster.write("job.sh", "module load gcc\necho \"$X|$NEW|$1\"\ncat here\nqstat -j $JOB_ID | grep -c job_number\nprintenv PATH | cut -d: -f2\nexit 7\n");
+    cluster.shell("mkdir sub; echo sub >sub/here").ok();
+    for shell in ["/bin/bash", "/bin/sh", "/bin/tcsh"] {
+        let options = format!("-sync y -cwd -j y -o out -S {shell} -v 'X=a  $b'");
+        cluster.shell(format!("cd sub; rm -f out; qsub {options} ../job.sh 'c  d'")).run().exits(7);
+        let output = cluster.read("sub/out");
+        assert!(output.ends_with("loaded gcc\na  $b|new|c  d\nsub\n1\n/mine\n"), "{shell}: {output}");
+    }
 }
 
 #[test]

@@ -60,7 +60,8 @@ pub struct Grant {
 
 impl Grant {
     pub fn memory_limit(&self) -> Option<u64> {
-        Some(self.memory).filter(|&limit| limit > 0)
+        Some(self.memory)
+            .filter(|&limit| limit > 0 && !self.definition.record.spec.resources.may_exceed_memory)
     }
 }
 

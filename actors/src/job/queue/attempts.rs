@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fairing_messages::job::{Cause, Exit, JobSignal, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage};
+use fairing_messages::job::{
+    Cause, Exit, JobSignal, JobSpec, Loss, Outcome, Seat, State, TaskRecord, Tries, Usage,
+};
 use fairing_messages::keeper::Launch;
 use fairing_messages::request::{Refusal, Target};
 use fairing_messages::step::StepFailure;
@@ -21,6 +23,8 @@ use crate::store::Change;
 const MAX_RUNS: u32 = 5;
 /// Nor may one on which every host's prolog fails go round for ever.
 const MAX_FALSE_STARTS: u32 = 10;
+/// Nor one that always asks to run again.
+const MAX_REQUESTED_RUNS: u32 = 100;
 
 impl Queue {
     pub fn on_host(&mut self, host: &HostName, event: HostEvent, now: Timestamp) {
@@ -76,9 +80,10 @@ impl Queue {
 
     pub(super) fn start(&mut self, id: JobId, seats: Vec<Seat>, now: Timestamp) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
+        let rerun = job.next_rerun().and_then(|index| job.standing.requeued.remove_entry(&index));
         let standing = &mut job.standing;
         let mut fresh = || job.ready.as_mut().map_or(standing.pending.first(), |ready| ready.pop_first());
-        let next = standing.requeued.pop_first().or_else(|| Some((fresh()?, Tries::default())));
+        let next = rerun.or_else(|| Some((fresh()?, Tries::default())));
         let Some((index, tries)) = next else { return };
         standing.pending.remove(index);
         let record = TaskRecord {
@@ -143,19 +148,19 @@ impl Queue {
     /// Begins to end a running task.
     pub(super) fn stop(&mut self, task: TaskId, outcome: Outcome) {
         let Some(job) = self.jobs.get_mut(&task.job) else { return };
-        let may_rerun = job.spec().rerun;
+        let spec = &job.definition.record.spec;
         let Some(running) = job.running.get_mut(&task.index) else { return };
         let before = running.record.outcome.clone();
         let known = running.record.outcome.get_or_insert_with(|| outcome.clone());
         known.exit = known.exit.or(outcome.exit);
-        if outcome.cause.as_ref().is_some_and(|cause| explains_better(cause, known, may_rerun)) {
+        if outcome.cause.as_ref().is_some_and(|cause| explains_better(cause, known, spec)) {
             known.cause = outcome.cause;
         }
         if running.record.outcome == before || running.occupied.is_empty() {
             return;
         }
         self.batch.changes.push(Change::Task(running.record.clone()));
-        let stops = running.occupied.keys().filter_map(|host| Some((host, running.stop(may_rerun)?)));
+        let stops = running.occupied.keys().filter_map(|host| Some((host, running.stop(spec)?)));
         self.batch.effects.extend(stops.map(|(host, stop)| Effect::Assign(host.clone(), stop)));
         self.open_gate(task);
     }
@@ -183,10 +188,14 @@ impl Queue {
         );
         let outcome = record.outcome.clone().unwrap_or_default();
         let never_ran = is_false_start(&outcome) && !may_have_run;
-        let tries = Tries { attempts: attempt.number, runs: record.earlier_runs + u32::from(!never_ran) };
+        let (runs, request) =
+            (record.earlier_runs + u32::from(!never_ran), exit_request(&outcome, job.spec()));
+        let set_aside_by =
+            request.filter(|_| request == job.spec().exit_requests.set_aside || runs >= MAX_REQUESTED_RUNS);
+        let tries = Tries { attempts: attempt.number, runs, set_aside_by };
         let goes_again = match never_ran {
             true => tries.attempts - tries.runs < MAX_FALSE_STARTS,
-            false if outcome.cause == Some(Cause::Requeued) => true,
+            false if outcome.cause == Some(Cause::Requeued) || request.is_some() => true,
             false => outcome.state() == State::Lost && job.spec().rerun && tries.runs < MAX_RUNS,
         };
         if goes_again {
@@ -264,27 +273,34 @@ impl Job {
         let (launch, host) =
             (Assignment::Launch { definition: self.definition.clone(), launch }, seat.host.clone());
         let suspend = record.is_suspended.then_some(Assignment::Suspend(record.attempt, true));
-        let all = [Some(launch), suspend, running.stop(self.spec().rerun)].into_iter().flatten();
+        let all = [Some(launch), suspend, running.stop(self.spec())].into_iter().flatten();
         all.map(move |assignment| Effect::Assign(host.clone(), assignment))
     }
 }
 
 impl Running {
-    fn stop(&self, may_rerun: bool) -> Option<Assignment> {
+    fn stop(&self, spec: &JobSpec) -> Option<Assignment> {
         let outcome = self.record.outcome.as_ref()?;
         let is_limit = |cause: &Cause| matches!(cause, Cause::Timeout { .. } | Cause::OutOfMemory { .. });
         Some(Assignment::Stop {
             attempt: self.record.attempt,
             cause: outcome.cause.clone().filter(is_limit),
-            is_final: is_final(outcome, may_rerun),
+            is_final: is_final(outcome, spec),
         })
     }
 }
 
+/// The exit status, if the program asked for another run with it. One that was being stopped has no say.
+fn exit_request(outcome: &Outcome, spec: &JobSpec) -> Option<u8> {
+    let requests = [spec.exit_requests.rerun, spec.exit_requests.set_aside].into_iter().flatten();
+    requests.filter(|_| outcome.cause.is_none()).find(|&status| outcome.exit == Some(Exit::Code(status)))
+}
+
 /// No later run can follow. A failure may yet turn out to be a loss.
-fn is_final(outcome: &Outcome, may_rerun: bool) -> bool {
+fn is_final(outcome: &Outcome, spec: &JobSpec) -> bool {
     outcome.cause != Some(Cause::Requeued)
-        && (!may_rerun || !matches!(outcome.state(), State::Lost | State::Failed))
+        && exit_request(outcome, spec).is_none()
+        && (!spec.rerun || !matches!(outcome.state(), State::Lost | State::Failed))
 }
 
 fn is_false_start(outcome: &Outcome) -> bool {
@@ -292,11 +308,11 @@ fn is_false_start(outcome: &Outcome) -> bool {
 }
 
 /// The first outcome stands, unless it is only a symptom of the later cause.
-fn explains_better(cause: &Cause, known: &Outcome, may_rerun: bool) -> bool {
+fn explains_better(cause: &Cause, known: &Outcome, spec: &JobSpec) -> bool {
     match (&known.cause, cause) {
         // A task that is on its way to another attempt must not get there.
         (_, Cause::Cancelled { .. } | Cause::Abandoned)
-            if known.state() == State::Lost || is_false_start(known) || !is_final(known, may_rerun) =>
+            if known.state() == State::Lost || is_false_start(known) || !is_final(known, spec) =>
         {
             true
         }

@@ -61,7 +61,7 @@ impl Job {
     /// What it still waits for, unless some task of it could start.
     pub(super) fn unmet_dependency(&self) -> Option<Dependency> {
         let has_no_task_ready =
-            self.ready.as_ref().is_some_and(|ready| ready.is_empty()) && self.standing.requeued.is_empty();
+            self.ready.as_ref().is_some_and(|ready| ready.is_empty()) && self.next_rerun().is_none();
         self.blockers
             .first()
             .copied()

@@ -44,7 +44,7 @@ impl Queue {
                 self.withdraw(id, tasks, cause.clone());
             }
         }
-        for (index, Tries { attempts: number, runs }) in waiting {
+        for (index, Tries { attempts: number, runs, .. }) in waiting {
             let record = TaskRecord {
                 attempt: AttemptId { task: TaskId { job: id, index }, number },
                 seats: Vec::new(),

@@ -92,10 +92,18 @@ impl Job {
         !self.standing.pending.is_empty() || !self.standing.requeued.is_empty()
     }
 
+    /// The first task that may run again.
+    fn next_rerun(&self) -> Option<u32> {
+        self.standing.requeued.iter().find(|(_, tries)| tries.set_aside_by.is_none()).map(|(&index, _)| index)
+    }
+
     /// What keeps it out of the line, whatever the cluster has free.
     fn own_obstacle(&self, now: Timestamp) -> Option<Obstacle> {
         if self.standing.held {
             return Some(if self.standing.restored { Obstacle::Restored } else { Obstacle::Held });
+        }
+        if self.standing.pending.is_empty() && self.next_rerun().is_none() {
+            return self.standing.requeued.values().next()?.set_aside_by.map(Obstacle::SetAside);
         }
         let spec = self.spec();
         let limit = spec.array.as_ref().and_then(|array| array.limit);

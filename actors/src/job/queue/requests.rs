@@ -130,7 +130,11 @@ impl Queue {
             return Err(Refusal::WholeJobsOnly);
         }
         match self.jobs.get_mut(&target.job).filter(|job| job.has_waiting_tasks()) {
-            Some(job) => (job.standing.held, job.standing.restored) = (held, held && job.standing.restored),
+            Some(job) if held => job.standing.held = true,
+            Some(job) => {
+                (job.standing.held, job.standing.restored) = (false, false);
+                job.standing.requeued.values_mut().for_each(|tries| tries.set_aside_by = None);
+            }
             None if held => return Err(Refusal::NotWaiting),
             None => return Ok(()),
         }

@@ -14,7 +14,7 @@ use super::request::Request;
 use super::{notes, site};
 
 pub const USUAL_SHELL: &str = "/bin/sh";
-const USUAL_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
+pub const USUAL_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
 /// The folder of `$SGE_ROOT/bin` that has the commands.
 const ARCH: &str = "lx";
 /// Each of the submitter's is kept as `SGE_O_NAME`.

@@ -16,10 +16,17 @@ pub struct Line<'a> {
     pub task: Option<&'a TaskRecord>,
     /// Empty unless the job is an array.
     pub tasks: String,
+    is_in_error: bool,
 }
 
 pub fn running(listing: &Listing) -> impl Iterator<Item = &TaskRecord> {
     listing.tasks.iter().filter(|task| task.ended.is_none() && !task.seats.is_empty())
+}
+
+/// A task that is set aside is in the error state.
+pub fn requeued(listing: &Listing, is_in_error: bool) -> IndexSet {
+    let tasks = listing.standing.requeued.iter();
+    tasks.filter(|(_, tries)| tries.set_aside_by.is_some() == is_in_error).map(|(&index, _)| index).collect()
 }
 
 /// Those that run come first. With `task_by_task`, each waiting task has a line too.
@@ -32,14 +39,15 @@ pub fn lines(page: &Page, task_by_task: bool) -> Vec<Line<'_>> {
             listing,
             task: Some(task),
             tasks: number(task.attempt.task.index),
+            is_in_error: false,
         }));
-        let requeued: IndexSet = standing.requeued.keys().copied().collect();
-        for set in [&requeued, &standing.pending].into_iter().filter(|set| !set.is_empty()) {
+        let [in_error, requeued] = [true, false].map(|is_in_error| requeued(listing, is_in_error));
+        let sets = [(&in_error, true), (&requeued, false), (&standing.pending, false)];
+        for (set, is_in_error) in sets.into_iter().filter(|(set, _)| !set.is_empty()) {
+            let line = |tasks| Line { listing, task: None, tasks, is_in_error };
             match is_array && !task_by_task {
-                true => waiting.push(Line { listing, task: None, tasks: task_list(set) }),
-                false => {
-                    waiting.extend(set.iter().map(|index| Line { listing, task: None, tasks: number(index) }))
-                }
+                true => waiting.push(line(task_list(set))),
+                false => waiting.extend(set.iter().map(number).map(line)),
             }
         }
     }
@@ -69,6 +77,9 @@ impl<'a> Line<'a> {
 
     /// Only codes that every client knows.
     pub fn state(&self) -> &'static str {
+        if self.is_in_error {
+            return "Eqw";
+        }
         let Some(task) = self.task else {
             return if self.is_held() || self.awaits_job() { "hqw" } else { "qw" };
         };

@@ -8,6 +8,7 @@ mod exports;
 mod fields;
 mod jobs;
 mod limits;
+mod login;
 mod notes;
 mod paths;
 mod places;

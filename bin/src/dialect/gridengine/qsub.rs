@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fairing_messages::job::{Exit, JobSpec, Outcome, Program};
-use fairing_messages::request::{self, JobRequest, Refusal};
+use fairing_messages::job::{Exit, ExitRequests, JobSpec, Outcome, Program};
+use fairing_messages::request::{self, JobRequest, Obstacle, Refusal};
 use fairing_messages::{JobId, OsText};
 use fairing_node::client::{Client, ClientError};
 use fairing_node::current_program;
@@ -18,13 +18,15 @@ use super::arguments::Parsed;
 use super::request::Request;
 use super::site::Site;
 use super::tables::QSUB;
-use super::{Complaint, directives, environment, limits, paths, places, remark};
+use super::{Complaint, directives, environment, jobs, limits, login, paths, places, remark};
 use crate::commands::{connect, launch};
 use crate::{script, wording};
 
 const NO_INPUT: u8 = 4;
 const NO_SCRIPT: u8 = 14;
 const HEED_INTERRUPTS_EVERY: Duration = Duration::from_millis(200);
+const LOOK_FOR_ERRORS_EVERY: Duration = Duration::from_secs(5);
+const EXIT_REQUESTS: ExitRequests = ExitRequests { rerun: Some(99), set_aside: Some(100) };
 const FROM_STDIN: &str = "STDIN";
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
@@ -77,8 +79,12 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
         command = through_shell(request.shell.clone().unwrap_or(environment::USUAL_SHELL.into()), &command);
     }
     let mut program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
-    program.interpreter =
-        request.shell.iter().filter(|_| program.script.is_some()).map(OsText::from).collect();
+    program.interpreter = request
+        .shell
+        .iter()
+        .filter(|_| program.script.is_some())
+        .flat_map(|shell| login::interpreter(shell))
+        .collect();
     program.directory = directory.as_path().into();
     environment::select(&mut program, &request);
 
@@ -86,6 +92,7 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
         request.queues = queues;
         let mut spec = request.spec(client, &title, &directory)?;
         spec.files = Some(paths::files(&request, &spec.name, &directory));
+        spec.exit_requests = EXIT_REQUESTS;
         let limits = limits::read(&request.resources, spec.resources.cpus)?;
         let id = launch::enqueue(client, spec.clone(), Program { limits, ..program.clone() }, request.held)?;
         anyhow::Ok((id, spec))
@@ -136,10 +143,18 @@ pub fn through_shell(shell: OsString, words: &[OsString]) -> Vec<OsString> {
 /// Returns the status of the first task that did not succeed.
 fn wait(client: &mut Client, id: JobId, terse: bool, interrupts: &Signals) -> Result<u8> {
     let cancel = || anyhow::Ok(connect()?.ask(request::Request::Job(JobRequest::Cancel(vec![id.into()])))?);
+    let mut looked = Instant::now();
     client.ask_patiently(JobRequest::Wait(vec![id.into()]), HEED_INTERRUPTS_EVERY, || {
         if let Some(Err(error)) = interrupts.next_signal().map(|_| cancel()) {
             remark(format!("Unable to delete job {id}: {}", wording::error(&error)));
             std::process::exit(1);
+        }
+        if looked.elapsed() >= LOOK_FOR_ERRORS_EVERY {
+            if let Some(status) = stuck_in_error(id) {
+                remark(format!("Job {id} exited with exit code {status}, and is in error state."));
+                std::process::exit(status.into());
+            }
+            looked = Instant::now();
         }
     })?;
     let listing = client.list_jobs([id], false)?.jobs.pop().ok_or(ClientError::Unexpected)?;
@@ -171,6 +186,15 @@ fn wait(client: &mut Client, id: JobId, terse: bool, interrupts: &Signals) -> Re
         status = status.max(explain(&id.to_string(), &cause.clone().into()));
     }
     Ok(status)
+}
+
+/// The exit status for which the job will not end until somebody steps in.
+fn stuck_in_error(id: JobId) -> Option<u8> {
+    let listing = connect().ok()?.list_jobs([id], true).ok()?.jobs.pop()?;
+    match listing.obstacle {
+        Some(Obstacle::SetAside(status)) if jobs::running(&listing).next().is_none() => Some(status),
+        _ => None,
+    }
 }
 
 fn explain(job: &str, outcome: &Outcome) -> u8 {

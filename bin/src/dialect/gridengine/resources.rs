@@ -54,13 +54,20 @@ pub const BUILT_IN: [(&str, &str, Meaning); 19] = [
     ("virtual_free", "vf", Meaning::MemoryPerSlot),
 ];
 
+/// These say where a job fits. Any other request for memory is also a limit.
+const ESTIMATES: [&str; 2] = ["virtual_free", "mem_free"];
+
 /// The parallel environment comes first, since memory depends on it.
 pub fn request(site: &mut Site<'_>, asked: &mut Alteration, resources: &[(String, String)]) -> Result<()> {
     let (mut soft_time, mut per_slot, mut per_host) = (None, None, None);
+    let mut has_limit = false;
     for (name, value) in resources.iter().filter(|(name, _)| !limits::is_limit(name)) {
         let wrong = |kind: &str| format!("attribute \"{name}\" is not {kind}");
         let time = || parse_span(value).with_context(|| wrong("a time value; give seconds, or H:M:S"));
-        let memory = || parse_amount(value).with_context(|| wrong("a memory value"));
+        let mut memory = || {
+            has_limit |= !ESTIMATES.contains(&full_name(name));
+            parse_amount(value).with_context(|| wrong("a memory value"))
+        };
         let count = || value.parse::<u32>().ok().with_context(|| wrong("an integer value"));
         let Some(&(.., meaning)) = BUILT_IN.iter().find(|(long, ..)| full_name(name) == *long) else {
             match (truth(value), parse_amount(value)) {
@@ -103,6 +110,7 @@ pub fn request(site: &mut Site<'_>, asked: &mut Alteration, resources: &[(String
     let covered = per_slot.unwrap_or(0u64).saturating_mul(asked.wish.cpus.unwrap_or(1).into());
     asked.wish.memory = per_host.map(|bytes: u64| bytes.saturating_sub(covered));
     asked.wish.memory_per_slot = per_slot;
+    asked.may_exceed_memory = !has_limit;
     if let Some(soft) = soft_time {
         let hard = *asked.wish.time.get_or_insert(soft + AFTER_SOFT_LIMIT);
         asked.warning =
@@ -154,11 +162,12 @@ pub fn describe(spec: &JobSpec) -> Vec<(String, String)> {
     let warning = spec.warning.filter(|warning| warning.signal == (Signal::SIGUSR1 as u8).into());
     let soft_time = wanted.time.zip(warning).map(|(limit, warning)| limit.saturating_sub(warning.before));
     let limits = notes::get(spec, notes::LIMITS).into_iter().flat_map(|list| list.split(','));
+    let [per_slot, per_host] = if wanted.may_exceed_memory { ESTIMATES } else { ["h_vmem", "h_rss"] };
     let built_in = [
         ("h_rt", wanted.time.map(|limit| limit.as_secs().to_string())),
         ("s_rt", soft_time.map(|limit| limit.as_secs().to_string())),
-        ("h_vmem", size(wanted.memory_per_slot)),
-        ("h_rss", size(wanted.memory).and_then(|_| size(wanted.memory_for(wanted.cpus.into())))),
+        (per_slot, size(wanted.memory_per_slot)),
+        (per_host, size(wanted.memory).and_then(|_| size(wanted.memory_for(wanted.cpus.into())))),
         ("gpu", (wanted.gpus > 0).then(|| wanted.gpus.to_string())),
         ("exclusive", wanted.is_exclusive.then(|| "TRUE".into())),
         ("hostname", needs.hosts.as_ref().map(hosts)),

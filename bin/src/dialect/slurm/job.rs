@@ -291,7 +291,7 @@ impl<'a> Job<'a> {
 
 fn obstacle(obstacle: &Obstacle) -> &'static str {
     match obstacle {
-        Obstacle::Held => "JobHeldUser",
+        Obstacle::Held | Obstacle::SetAside(_) => "JobHeldUser",
         Obstacle::Restored => "JobHeldAdmin",
         Obstacle::Dependency(_) => "Dependency",
         Obstacle::Begin(_) => "BeginTime",

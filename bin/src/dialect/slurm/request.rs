@@ -84,6 +84,7 @@ pub fn alteration(given: &Given) -> Result<Alteration> {
     Ok(Alteration {
         wish,
         needs,
+        may_exceed_memory: false,
         // No memory at all stands for all that the node has.
         is_exclusive: (given.has("exclusive") || wish.memory == Some(0)).then_some(true),
         name: given.text("job-name").filter(|name| !name.is_empty()),

@@ -9,7 +9,7 @@ use fairing_node::client::ClientError;
 use super::{Session, tell};
 use crate::dialect::gridengine::arguments::{Parsed, items};
 use crate::dialect::gridengine::tables::QMOD;
-use crate::dialect::gridengine::{site, user, user_at_host};
+use crate::dialect::gridengine::{jobs, site, user, user_at_host};
 
 pub fn qmod(arguments: Vec<OsString>) -> Result<u8> {
     let parsed = QMOD.parse(arguments)?;
@@ -24,11 +24,7 @@ pub fn qmod(arguments: Vec<OsString>) -> Result<u8> {
             "-usj" => (JobRequest::Resume, "unsuspended"),
             "-rj" => (JobRequest::Requeue, "rescheduled"),
             "-cj" => {
-                // A job that cannot start has failed, so none is ever in that state.
-                let (page, mentions, owners) = session.find(&own)?;
-                for pick in session.pick(&page, &mentions, &owners, 1)? {
-                    tell(format!("Job {} is not in error state", pick.listing.record.id))?;
-                }
+                clear_errors(&mut session, &own)?;
                 continue;
             }
             _ => {
@@ -44,6 +40,20 @@ pub fn qmod(arguments: Vec<OsString>) -> Result<u8> {
         })?;
     }
     Ok(session.status)
+}
+
+fn clear_errors(session: &mut Session, parsed: &Parsed) -> Result<()> {
+    let (page, mentions, owners) = session.find(parsed)?;
+    let picks = session.pick(&page, &mentions, &owners, 1)?.into_iter();
+    let (sound, in_error): (Vec<_>, Vec<_>) =
+        picks.partition(|pick| jobs::requeued(pick.listing, true).is_empty());
+    sound
+        .iter()
+        .try_for_each(|pick| tell(format!("Job {} is not in error state", pick.listing.record.id)))?;
+    session.apply(&in_error, JobRequest::Release, |session, pick, refusal| match refusal {
+        Some(why) => session.refused(pick, why, 1),
+        None => tell(format!("{} cleared error state of job {}", user_at_host(), pick.listing.record.id)),
+    })
 }
 
 /// It is the host that is drained, with all its queues.
