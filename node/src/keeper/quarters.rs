@@ -18,6 +18,10 @@ use super::meter::{Meter, TRIFLE};
 
 /// How near its limit a job must have come for a launch's lack of memory to be its own.
 const NEAR_LIMIT: u64 = 1 << 20;
+/// Longer than the manager takes to store some ends and send their successors.
+const LINGER: Duration = Duration::from_millis(5);
+/// With fewer, the slot that lingers would cost more than new quarters do.
+const WORTH_LINGERING: usize = 4;
 
 pub struct Quarters {
     pub grant: Arc<Grant>,
@@ -79,11 +83,14 @@ pub struct Housing {
     pub cgroups: Cgroups,
     pub occupied: HashMap<AttemptId, Quarters>,
     arrays: HashMap<JobId, Array>,
+    /// Short tasks can all end before any successor arrives. The last then stays a moment, and its end is
+    /// reported later, so that the others' quarters are kept and yet do not outlive the job.
+    lingering: Vec<(AttemptId, Instant)>,
 }
 
 impl Housing {
     pub fn new(cgroups: Cgroups) -> Self {
-        Self { cgroups, occupied: HashMap::new(), arrays: HashMap::new() }
+        Self { cgroups, occupied: HashMap::new(), arrays: HashMap::new(), lingering: Vec::new() }
     }
 
     /// `scratch` gives the stem for its temporary folder, and whether that is on a local file system.
@@ -120,8 +127,31 @@ impl Housing {
         Ok(place.insert(quarters))
     }
 
-    /// Its processes are gone. The answer comes through `chores` if there is anything to remove.
+    /// Its processes are gone. The answer may come later, through `chores` or [`Self::advance`].
     pub fn vacate(&mut self, attempt: AttemptId, chores: &Chores) -> Option<Event> {
+        let is_last_of_many = |array: &Array| array.running == 1 && array.vacant.len() >= WORTH_LINGERING;
+        if self.arrays.get(&attempt.task.job).is_some_and(is_last_of_many) {
+            self.lingering.push((attempt, Instant::now() + LINGER));
+            return None;
+        }
+        self.move_out(attempt, chores)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.lingering.first().map(|&(_, until)| until)
+    }
+
+    pub fn advance(&mut self, now: Instant, chores: &Chores) -> Vec<Event> {
+        let is_alone = |job| self.arrays.get(&job).is_some_and(|array| array.running == 1);
+        let leaving =
+            self.lingering.extract_if(.., |(attempt, until)| *until <= now || !is_alone(attempt.task.job));
+        Vec::from_iter(leaving)
+            .into_iter()
+            .filter_map(|(attempt, _)| self.move_out(attempt, chores))
+            .collect()
+    }
+
+    fn move_out(&mut self, attempt: AttemptId, chores: &Chores) -> Option<Event> {
         let Some(Quarters { grant, cell, temporary, meter, is_worn, has_local_scratch, .. }) =
             self.occupied.remove(&attempt)
         else {

@@ -305,7 +305,10 @@ impl Steward {
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        [self.units.deadline(now), self.watch_at, self.guard.deadline()].into_iter().flatten().min()
+        [self.units.deadline(now), self.watch_at, self.guard.deadline(), self.housing.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Sends signals and clears up. Returns all that has happened since the last call.
@@ -319,6 +322,7 @@ impl Steward {
             self.units.kill_orphans(&mut ending, self.guard.pid(), now);
         }
         ending.into_iter().for_each(|unit| _ = self.clear(unit));
+        self.events.extend(self.housing.advance(now, &self.chores));
         self.events.extend(self.chores.events());
         std::mem::take(&mut self.events)
     }
