@@ -17,3 +17,12 @@ fn clearing_one_job_spares_the_orphans_of_another() {
 fn a_dead_keepers_jobs_are_killed_and_lost() {
     leftovers::a_dead_keepers_jobs_are_killed_and_lost(&Cluster::start(1, 1));
 }
+
+#[test]
+fn what_an_arrays_tasks_hand_on_is_gone_by_the_time_that_it_has_ended() {
+    let cluster = Cluster::start(1, 16);
+    for tasks in [16, 17, 100] {
+        cluster.fairing(format!("submit --wait --array 1-{tasks} --output /dev/null -- true")).ok();
+        assert_eq!(cluster.agent("n1").job_files(), [] as [std::path::PathBuf; 0]);
+    }
+}
