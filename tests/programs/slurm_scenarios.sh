@@ -21,6 +21,12 @@ until_shown() {
     until [[ $(eval "$1") == "$2" ]]; do sleep 0.1; done
 }
 
+# Slurm frees a job's CPUs a little after its command has returned, and the next would say that it waits.
+when_idle() {
+    until_shown 'squeue -h' ''
+    show "$1"
+}
+
 variables() {
     local name
     for name; do echo -n " $name=\${SLURM_$name-}"; done
@@ -48,21 +54,20 @@ for line in 'squeue -j 99999' 'squeue -j 99998,99999' 'scontrol show job 99999' 
     show "$line"
 done
 
-show 'sbatch --wait -N2 -n4 --mem=100 job.sh; cat slurm-1.out'
-show 'sbatch --wait --parsable -N2 --ntasks-per-node=1 -c2 --mem-per-cpu=50 -J x -o %x-%3j job.sh; cat x-002'
-show 'sbatch --wait -w n2 -o out job.sh; cat out'
-show 'sbatch --wait --wrap "exit 3" 2>/dev/null'
-show 'sbatch --wait -N2 -n4 -o out --wrap "srun ./step.sh | sort; srun -N1 -n1 -w n2 ./step.sh"; cat out'
-show 'X=a,b Y=1 sbatch --wait --export=X,Z=2 -o out --wrap "echo \$X/\$Y/\$Z"; cat out'
-show 'srun -l -N2 -n4 ./step.sh | sort'
-show 'srun -N2 sh -c "[ \$SLURM_PROCID = 0 ] || exit 7; echo finished"'
-show 'srun -N2 -o rank-%t echo a; cat rank-0 rank-1'
-show 'srun sh -c "kill -KILL \$\$"'
-show 'srun nosuchprogram'
-show 'salloc -N2 srun printenv SLURMD_NODENAME | sort'
+when_idle 'sbatch --wait -N2 -n4 --mem=100 job.sh; cat slurm-1.out'
+when_idle 'sbatch --wait --parsable -N2 --ntasks-per-node=1 -c2 --mem-per-cpu=50 -J x -o %x-%3j job.sh; cat x-002'
+when_idle 'sbatch --wait -w n2 -o out job.sh; cat out'
+when_idle 'sbatch --wait --wrap "exit 3" 2>/dev/null'
+when_idle 'sbatch --wait -N2 -n4 -o out --wrap "srun ./step.sh | sort; srun -N1 -n1 -w n2 ./step.sh 2>/dev/null"; cat out'
+when_idle 'X=a,b Y=1 sbatch --wait --export=X,Z=2 -o out --wrap "echo \$X/\$Y/\$Z"; cat out'
+when_idle 'srun -l -N2 -n4 ./step.sh | sort'
+when_idle 'srun -N2 sh -c "[ \$SLURM_PROCID = 0 ] || exit 7; echo finished"'
+when_idle 'srun -N2 -o rank-%t echo a; cat rank-0 rank-1'
+when_idle 'srun sh -c "kill -KILL \$\$"'
+when_idle 'srun nosuchprogram'
+when_idle 'salloc -N2 srun printenv SLURMD_NODENAME | sort'
 
-until_shown 'squeue -h' ''
-show 'sbatch -N2 wait.sh'
+when_idle 'sbatch -N2 wait.sh'
 until_shown 'squeue -h -o %t' R
 show 'sbatch -J big -N2 -n4 wait.sh; sbatch -J after -d afterok:13 wait.sh; sbatch -J held -H wait.sh'
 until_shown 'squeue -h -j 14,15 -o %r | xargs' 'Resources Dependency'
