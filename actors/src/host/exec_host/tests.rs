@@ -337,7 +337,7 @@ fn a_host_with_thresholds_takes_no_work_before_its_first_reading() {
     rig.host.thresholds = load(&[(LOAD_1, 2.0), ("sensed_elsewhere", 1.0)]);
     rig.call_in();
     rig.report(&[Part::FullLoad(Load::new()), condition(7), census(&[])]);
-    assert_eq!(rig.host.status().keeper, None);
+    assert_eq!((rig.host.status().keeper, rig.host.view().state), (None, HostState::Unknown));
     for (value, keeper) in [(3.0, None), (1.0, Some(KEEPER))] {
         rig.report(&[Part::ChangedLoad(load(&[(LOAD_1, value)]))]);
         assert_eq!(rig.host.status().keeper, keeper);
