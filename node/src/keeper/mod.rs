@@ -119,6 +119,9 @@ pub fn main(wording: Wording) -> Result<()> {
     let lock = home::open_private(&lock_path(&home))?;
     lock.lock()?;
 
+    if let Err(error) = cgroup::scope::leave_service() {
+        let _ = writeln!(io::stderr(), "cgroups will not limit jobs: {error:#}");
+    }
     let mut legacy = Legacy::succeed(&home);
     let (stale, scratch) = (legacy.stems.clone(), Scratch::new(&legacy.prefix));
     legacy.note_stems(&home, &[scratch.usual.clone(), scratch.shared_memory.clone()])?;

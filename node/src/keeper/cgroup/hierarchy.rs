@@ -54,14 +54,17 @@ impl Roots {
     }
 }
 
+pub fn own_cgroup(controller: Option<&str>) -> Option<PathBuf> {
+    cgroup_of(&Process::myself().ok()?, controller)
+}
+
 /// In the version 1 hierarchy that has this controller, or else in version 2.
-fn own_cgroup(controller: Option<&str>) -> Option<PathBuf> {
-    let own = Process::myself().ok()?;
-    let membership = own.cgroups().ok()?.0.into_iter().find(|membership| match controller {
+pub fn cgroup_of(process: &Process, controller: Option<&str>) -> Option<PathBuf> {
+    let membership = process.cgroups().ok()?.0.into_iter().find(|membership| match controller {
         Some(name) => membership.controllers.iter().any(|found| found == name),
         None => membership.hierarchy == 0,
     })?;
-    own.mountinfo().ok()?.0.into_iter().find_map(|mount| {
+    process.mountinfo().ok()?.0.into_iter().find_map(|mount| {
         let is_it = match controller {
             Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
             None => mount.fs_type == "cgroup2",
@@ -84,14 +87,17 @@ pub fn enable(root: &Path, controller: &str) -> bool {
     (has(root) || has(delegated) && step_aside(delegated) && hand_down(delegated)) && hand_down(root)
 }
 
+/// Such a cgroup must stay able to hold a process. See [`super::scope`].
+pub fn is_service(cgroup: &Path) -> bool {
+    cgroup.extension().is_some_and(|kind| kind == "service")
+}
+
 /// Only the top cgroup may both hold processes and hand down controllers. Says whether this one now may.
 fn step_aside(cgroup: &Path) -> bool {
     let members = || listed_in(cgroup.join("cgroup.procs"));
     if !cgroup.join("cgroup.type").exists() || members().is_empty() {
         return true;
     }
-    // systemd could not start the next agent in it. `DelegateSubgroup=` has it use the leaf from the start.
-    let is_service = cgroup.extension().is_some_and(|kind| kind == "service");
     let agent = getppid().map(Pid::as_raw_pid);
     let is_ours = |pid: &Pid| {
         let parent = Process::new(pid.as_raw_pid()).and_then(|process| process.stat()).map(|stat| stat.ppid);
@@ -100,7 +106,7 @@ fn step_aside(cgroup: &Path) -> bool {
             || parent.ok().is_none_or(|parent| Some(parent) == agent)
     };
     let leaf = cgroup.join(LEAF);
-    if is_service || !members().iter().all(is_ours) || fs::create_dir_all(&leaf).is_err() {
+    if is_service(cgroup) || !members().iter().all(is_ours) || fs::create_dir_all(&leaf).is_err() {
         return false;
     }
     // A second round is for a helper that the agent started during the first.

@@ -3,6 +3,7 @@
 mod cell;
 mod hierarchy;
 mod memory;
+pub mod scope;
 
 use std::fs::{self, File};
 use std::io;
