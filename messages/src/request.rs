@@ -109,6 +109,8 @@ pub struct Placement {
     pub ranks: Vec<(HostName, u32)>,
     /// Slots for each rank.
     pub cpus: u32,
+    /// Which of the job's it has on each of those hosts. With no entries it has asked for none, and sees all.
+    pub gpus: Vec<Vec<u32>>,
 }
 
 /// What is absent stays as it is.

@@ -3,6 +3,7 @@
 //! Agents only pass these messages on. The two ends number and acknowledge them, so a step outlives
 //! any agent or link.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,6 +94,8 @@ pub struct Plan {
     pub program: Program,
     /// Slots for each rank.
     pub cpus: u32,
+    /// As in [`Placement`](crate::request::Placement).
+    pub gpus: Vec<Vec<u32>>,
     /// Pass output on as it comes, not in whole lines.
     pub raw_output: bool,
     /// Give rank 0 a terminal.
@@ -109,6 +112,7 @@ pub struct Manner {
     pub may_start_mpirun: bool,
     /// Each rank may use all the cores that the job has on its host.
     pub is_unbound: bool,
+    pub gpu_binding: GpuBinding,
     /// A rank that fails outside MPI does not end the others.
     pub outlives_failures: bool,
     /// How long the other ranks may go on once one has exited.
@@ -116,6 +120,19 @@ pub struct Manner {
     pub variables: Vec<(String, Variable)>,
     /// The text of [`Variable::HostFile`].
     pub host_file: Option<String>,
+}
+
+/// Which of its step's GPUs on its host a rank sees.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum GpuBinding {
+    #[default]
+    All,
+    /// So many of its own.
+    Own(NonZeroU32),
+    /// One, which so many ranks share.
+    SharedBy(NonZeroU32),
+    /// A bit for each GPU, and a mask for each rank. They repeat if there are more ranks.
+    Masks(Vec<u64>),
 }
 
 /// What each rank finds in a variable.

@@ -138,7 +138,7 @@ impl Inherited {
 }
 
 impl Added {
-    pub fn for_task(task: TaskId, is_array_task: bool, site: &Site, home: &Path, gpus: &[u32]) -> Self {
+    pub fn for_task(task: TaskId, is_array_task: bool, site: &Site, home: &Path) -> Self {
         let mut added = Self::default();
         added.set(home::VARIABLE, home);
         added.set(JOB_ID, task.job.to_string());
@@ -146,13 +146,17 @@ impl Added {
         if is_array_task {
             added.set(TASK_ID, task.index.to_string());
         }
+        added
+    }
+
+    pub fn with_gpus(mut self, site: &Site, gpus: &[u32]) -> Self {
         if let Some(Gpus { devices, order }) = &site.gpus {
             let names: Vec<&str> =
                 gpus.iter().filter_map(|&gpu| Some(&**devices.get(gpu as usize)?)).collect();
-            added.set(crate::gpus::VISIBLE, names.join(","));
-            order.iter().for_each(|order| added.set(crate::gpus::ORDER, order));
+            self.set(crate::gpus::VISIBLE, names.join(","));
+            order.iter().for_each(|order| self.set(crate::gpus::ORDER, order));
         }
-        added
+        self
     }
 
     pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {

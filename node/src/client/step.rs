@@ -57,7 +57,11 @@ impl Client {
     /// Runs the step as a job of its own, and returns once nothing of it remains.
     pub fn run_job(&mut self, spec: JobSpec, step: Step) -> Result<(JobId, Outcome)> {
         self.hold_job(spec, |client, allocation| {
-            let whole = Placement { ranks: allocation.hosts.clone(), cpus: allocation.resources.cpus };
+            let whole = Placement {
+                ranks: allocation.hosts.clone(),
+                cpus: allocation.resources.cpus,
+                gpus: Vec::new(),
+            };
             client.conduct(allocation, new_step_id(), whole, None, step)
         })
     }
@@ -69,7 +73,7 @@ impl Client {
             client.conduct(
                 allocation,
                 new_step_id(),
-                Placement { ranks, cpus: allocation.resources.cpus },
+                Placement { ranks, cpus: allocation.resources.cpus, gpus: Vec::new() },
                 None,
                 step,
             )
@@ -201,6 +205,7 @@ impl Client {
             key: allocation.key,
             program: step.program,
             cpus: placement.cpus,
+            gpus: placement.gpus,
             raw_output,
             terminal: step.terminal.then(terminal::size),
             manner,

@@ -156,7 +156,8 @@ fn log() -> Option<OwnedFd> {
 impl Launch {
     pub fn run(&self, progress: &Progress) -> Result<(), LaunchError> {
         let (Surroundings { home, site, .. }, grant) = (&*self.surroundings, &*self.grant);
-        let added = Added::for_task(grant.attempt.task, self.is_array_task(), site, home.path(), &grant.gpus);
+        let added = Added::for_task(grant.attempt.task, self.is_array_task(), site, home.path())
+            .with_gpus(site, &grant.gpus);
         match &self.work {
             Work::Prolog => self.start_hook(&grant.settings.prolog, None, added, progress),
             Work::Program => self.start_program(added, progress),

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use fairing_actors::exec::step::gpus;
 use fairing_messages::keeper::Briefing;
 use fairing_messages::step::Variable;
 
@@ -17,13 +18,8 @@ pub const PMI_DESCRIPTOR: u32 = 3;
 pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     let Briefing { plan, site, scratch, .. } = briefing;
     let layout = &plan.outline.layout;
-    let mut added = Added::for_task(
-        plan.outline.attempt.task,
-        briefing.is_array_task,
-        site,
-        briefing.home.as_path(),
-        &briefing.gpus,
-    );
+    let mut added =
+        Added::for_task(plan.outline.attempt.task, briefing.is_array_task, site, briefing.home.as_path());
     added.set(TEMPORARY, briefing.temporary.as_path());
     let one_machine = site.addresses.iter().all(IpAddr::is_loopback);
     added.set(ADDRESSES, site.addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(","));
@@ -75,9 +71,10 @@ fn offer_pmi(briefing: &Briefing, added: &mut Added) {
     }
 }
 
-pub fn for_rank(mut added: Added, briefing: &Briefing, pmix: &Pmix, host: u32, rank: u32) -> Added {
+pub fn for_rank(added: Added, briefing: &Briefing, pmix: &Pmix, host: u32, rank: u32) -> Added {
     let (plan, layout) = (&briefing.plan, &briefing.plan.outline.layout);
     let local_rank = rank - layout.ranks(host).start;
+    let mut added = added.with_gpus(&briefing.site, &gpus::for_rank(plan, &briefing.gpus, host, local_rank));
     added.set(RANK, rank.to_string());
     added.set(LOCAL_RANK, local_rank.to_string());
     if !plan.manner.lacks_pmi {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod environment;
+mod gpus;
 mod launchers;
 mod listings;
 mod replays;

@@ -104,8 +104,6 @@ fn gpus_are_counted_for_each_node() {
         assert_eq!(shown(&cluster, options, "NumTasks,tres-alloc:40,Feature"), expected, "{options}");
     }
     assert_eq!(cluster.shell("srun --mem-per-gpu=1G printenv SLURM_CPUS_ON_NODE").ok(), "1\n");
-    let line = "srun -n2 --gpus-per-task=1 sh -c 'echo $SLURM_GPUS_ON_NODE $CUDA_VISIBLE_DEVICES'";
-    assert_eq!(cluster.shell(line).ok(), "2 0,1\n2 0,1\n");
 }
 
 #[test]

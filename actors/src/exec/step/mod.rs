@@ -2,6 +2,7 @@
 
 pub mod conductor;
 mod flow;
+pub mod gpus;
 mod lines;
 mod pmi;
 pub mod route;

@@ -1,6 +1,6 @@
-//! Steps share their job's slots. A step has its slots for as long as its client keeps a request open.
+//! Steps share their job's slots and GPUs. A step has its part for as long as its client keeps a request open.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use fairing_messages::request::{Placement, Refusal, Reply, StepRequest, StepWish};
@@ -18,9 +18,15 @@ const CLAIM_AGAIN_WITHIN: Duration = Duration::from_secs(1);
 pub(super) struct Steps {
     claims: HashMap<StepId, (Ticket, Placement)>,
     taken: HashMap<HostName, u64>,
+    held_gpus: HashSet<(HostName, u32)>,
     /// None passes another.
     waiting: VecDeque<(Ticket, StepId, StepWish)>,
     is_paused: bool,
+}
+
+fn gpus_of(placement: &Placement) -> impl Iterator<Item = (HostName, u32)> {
+    let hosts = placement.ranks.iter().zip(&placement.gpus);
+    hosts.flat_map(|((host, _), gpus)| gpus.iter().map(|&gpu| (host.clone(), gpu)))
 }
 
 impl Steps {
@@ -30,11 +36,14 @@ impl Steps {
             let taken = self.taken.entry(host.clone()).or_default();
             *taken = taken.saturating_add(u64::from(*ranks) * u64::from(placement.cpus));
         }
+        self.held_gpus.extend(gpus_of(&placement));
         self.claims.insert(step, (ticket, placement));
     }
 
     fn give_up(&mut self, step: StepId) -> Option<Ticket> {
-        let (ticket, Placement { ranks, cpus }) = self.claims.remove(&step)?;
+        let (ticket, placement) = self.claims.remove(&step)?;
+        gpus_of(&placement).for_each(|gpu| _ = self.held_gpus.remove(&gpu));
+        let Placement { ranks, cpus, .. } = placement;
         for (host, ranks) in ranks {
             self.taken
                 .entry(host)
@@ -83,7 +92,7 @@ impl Queue {
         steps.is_paused |= is_in_doubt;
         let alone = |wish: &StepWish| {
             crate::job::check_resources(&wish.wish.for_job())?;
-            place_step(&resources, &running.record.seats, |_| 0, wish)
+            place_step(&resources, &running.record.seats, |_| 0, |_, _| false, wish)
                 .map_err(|lack| Refusal::StepTooBig(attempt.task.job, lack))
         };
         let (mut placed, mut held) = (None, None);
@@ -154,7 +163,8 @@ impl Queue {
         let &(_, step, ref wish) = steps.waiting.front()?;
         let holder = steps.claims.get(&step)?.0.clone();
         let taken = |host: &HostName| steps.taken.get(host).copied().unwrap_or(0);
-        let placement = place_step(&resources, &running.record.seats, taken, wish).ok()??;
+        let is_gpu_held = |host: &HostName, gpu| steps.held_gpus.contains(&(host.clone(), gpu));
+        let placement = place_step(&resources, &running.record.seats, taken, is_gpu_held, wish).ok()??;
         steps.claim(step, holder, placement.clone());
         Some((steps.waiting.pop_front()?.0, placement))
     }

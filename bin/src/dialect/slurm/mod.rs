@@ -6,6 +6,7 @@ mod columns;
 mod directives;
 mod export;
 mod file_names;
+mod gpus;
 mod hostlist;
 mod ids;
 mod job;

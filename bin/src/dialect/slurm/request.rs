@@ -13,7 +13,7 @@ use fairing_node::client::{Client, ClientError};
 
 use super::arguments::{Given, invalid, items};
 use super::times::{self, Tense};
-use super::{export, values};
+use super::{export, gpus, values};
 use crate::commands::launch;
 use crate::dialect::people;
 use crate::wording;
@@ -31,9 +31,10 @@ pub const REFUSED: &str = "--bb --bbf --container --core-spec --cores-per-socket
     -O,--overcommit --prefer --reboot --reservation --sockets-per-node --test-only --tmp --uid --x11";
 
 /// The options that later commands and the job's variables give back as they were written.
-const NOTED: [&str; 12] = [
+const NOTED: [&str; 13] = [
     "comment",
     "cpus-per-task",
+    "gpu-bind",
     "gpus",
     "gpus-per-node",
     "gpus-per-task",
@@ -54,7 +55,7 @@ pub const ALLOCATION: &str = "allocation";
 pub fn alteration(given: &Given) -> Result<Alteration> {
     let is_block = |text: &str| matches!(text.split([':', ',']).next(), Some("block" | "*"));
     given.read("distribution", |text| is_block(text).then_some(()).ok_or("only block is supported"))?;
-    given.read("gpu-bind", |text| text.ends_with("none").then_some(()).ok_or("only none is supported"))?;
+    gpus::binding(given)?;
     let hosts =
         |name| given.read(name, |text| (!text.is_empty()).then(|| text.parse::<HostList>()).transpose());
     let mut needs = Needs {
@@ -128,16 +129,12 @@ fn add_generics(given: &Given, wish: &mut Wish, needs: &mut Needs) -> Result<()>
     }
     let (hosts, ranks_per_gpu) = (wish.hosts.unwrap_or(1), given.count("ntasks-per-gpu")?);
     let ranks_on_host = |wish: &Wish| wish.for_job().ranks.div_ceil(hosts);
-    let option = given.latest(&["gpus", "gpus-per-node", "gpus-per-task"]).unwrap_or_default();
+    let option = given.latest(&gpus::COUNTS).unwrap_or_default();
     let mut depends_on_layout = ranks_per_gpu.is_some() || given.has("cpus-per-gpu");
     if let Some((kind, count)) = given.read(option, values::typed_count)? {
         needs.features.extend(kind);
         depends_on_layout |= option != "gpus-per-node" && count > 0;
-        wish.gpus = Some(match option {
-            "gpus" => count.div_ceil(hosts),
-            "gpus-per-task" => count.saturating_mul(ranks_on_host(wish)),
-            _ => count,
-        });
+        wish.gpus = gpus::on_each_node(given, wish.for_job().ranks, hosts)?;
     }
     match (ranks_per_gpu, wish.gpus, wish.ranks) {
         (Some(each), Some(gpus), None) => wish.ranks = Some(each.saturating_mul(gpus).saturating_mul(hosts)),
@@ -231,6 +228,7 @@ pub fn refusal(why: &Refusal) -> String {
             "Invalid generic resource (gres) specification"
         }
         Refusal::Impossible(_) => "Requested node configuration is not available",
+        Refusal::StepTooBig(_, Shortfall::Gpus { .. }) => "Invalid generic resource (gres) specification",
         Refusal::StepTooBig(..) => "More processors requested than permitted",
         Refusal::UnknownHost(_) => "Invalid node name specified",
         Refusal::UnknownJob(_) | Refusal::UnknownTask(_) => "Invalid job id specified",

@@ -17,7 +17,7 @@ use nix::sys::signal::Signal;
 
 use super::arguments::{Given, Table, invalid};
 use super::variables::{Granted, STEP_COUNTER};
-use super::{file_names, hostlist, ids, remark, request};
+use super::{file_names, gpus, hostlist, ids, remark, request};
 use crate::commands::connect;
 use crate::wording;
 
@@ -54,6 +54,8 @@ pub const TABLE: Table = Table {
 const MPI_DAEMONS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 /// What `--preserve-env` leaves as the job has it.
 const PRESERVED: [&str; 4] = ["SLURM_NNODES", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE"];
+/// Kept among the options, though no user can give it.
+const GPUS_ON_NODE: &str = "gpus-on-node";
 const MPI_TYPES: [&str; 3] = ["pmix", "none", "pmi2"];
 
 pub fn main(given: Given) -> Result<u8> {
@@ -62,7 +64,8 @@ pub fn main(given: Given) -> Result<u8> {
         return Ok(0);
     }
     ensure!(!given.operands.is_empty(), "No command given to execute.");
-    let (task, manner) = (enclosing_task(&given)?, manner(&given)?);
+    let task = enclosing_task(&given)?;
+    let manner = manner(&given, task.is_some())?;
     let program = program(&given, task.is_some())?;
     refuse_task_numbers(&given)?;
     take_input(&given)?;
@@ -79,9 +82,10 @@ pub fn main(given: Given) -> Result<u8> {
                 let is_unbound = manner.is_unbound || !is_whole && !has_own_cores(&given);
                 // Programs choose their number of threads by it, so it must not stay at the job's.
                 let cpus = wish.wish.cpus.filter(|&cpus| cpus != job.record.spec.resources.cpus);
-                let given = given
-                    .clone()
-                    .over(cpus.map(|cpus| ("cpus-per-task", cpus.to_string().into())).into_iter().collect());
+                let counts = [("cpus-per-task", cpus), (GPUS_ON_NODE, wish.wish.gpus)];
+                let counts =
+                    counts.into_iter().filter_map(|(name, count)| Some((name, count?.to_string().into())));
+                let given = given.clone().over(counts.collect());
                 let step =
                     step(&given, &program, Manner { is_unbound, ..manner.clone() }, appends, Some(job));
                 anyhow::Ok(client.run_step_in(&allocation, wish, step)?)
@@ -112,7 +116,11 @@ fn step(given: &Given, program: &Program, manner: Manner, append: bool, job: Opt
             Some(job) => (next_step_number(), job),
             None => (0, Granted::read(client, allocation)?),
         };
-        let echoed = [("SLURM_CPUS_PER_TASK", "cpus-per-task"), ("SLURM_NTASKS_PER_NODE", "ntasks-per-node")];
+        let echoed = [
+            ("SLURM_CPUS_PER_TASK", "cpus-per-task"),
+            ("SLURM_NTASKS_PER_NODE", "ntasks-per-node"),
+            ("SLURM_GPUS_ON_NODE", GPUS_ON_NODE),
+        ];
         let echoed = echoed.into_iter().filter_map(|(name, option)| Some((name.into(), own.text(option)?)));
         let is_preserved =
             |(name, _): &(String, String)| own.has("preserve-env") && PRESERVED.contains(&&**name);
@@ -173,7 +181,12 @@ fn has_own_cores(given: &Given) -> bool {
     given.latest(&["cpus-per-task", "exact", "exclusive"]).is_some()
 }
 
-fn manner(given: &Given) -> Result<Manner> {
+/// MPI's daemons start ranks of their own, so what the job has said of each task is not about them.
+fn gpu_options(given: &Given, is_in_job: bool) -> Given {
+    if is_in_job && !starts_mpi_daemons(given) { gpus::with_inherited(given.clone()) } else { given.clone() }
+}
+
+fn manner(given: &Given, is_in_job: bool) -> Result<Manner> {
     let mpi = given.read("mpi", |text| {
         MPI_TYPES.into_iter().find(|kind| text.starts_with(kind)).ok_or("see --mpi=list")
     })?;
@@ -185,6 +198,7 @@ fn manner(given: &Given) -> Result<Manner> {
     Ok(Manner {
         lacks_pmi: mpi == Some("none") || starts_mpi_daemons(given),
         is_unbound: is_unbound == Some(true) || starts_mpi_daemons(given),
+        gpu_binding: gpus::binding(&gpu_options(given, is_in_job))?,
         outlives_failures: given.text("kill-on-bad-exit").is_none_or(|value| value == "0"),
         stragglers: wait.map(|seconds| Duration::from_secs(seconds.into())),
         ..Manner::default()
@@ -257,6 +271,9 @@ fn step_wish(given: &Given, job: &Granted) -> Result<(StepWish, bool)> {
         .unwrap_or(if job.counts_tasks() { whole.ranks } else { hosts });
     let slots = job.nodes.iter().map(|node| node.cpus).sum::<u32>();
     let is_whole = (ranks, hosts as usize) == (whole.ranks, job.nodes.len()) && !given.has("ntasks-per-node");
+    let gpus_for = |given: &Given| gpus::on_each_node(given, ranks, hosts.min(ranks));
+    // More tasks than the job has asked for may share its GPUs.
+    wish.gpus = gpus_for(given)?.or(gpus_for(&gpu_options(given, true))?.map(|gpus| gpus.min(whole.gpus)));
     if is_whole && wish.cpus.is_none_or(|cpus| cpus == whole.cpus) {
         (wish.ranks, wish.hosts, wish.cpus) = (None, None, None);
     } else {

@@ -67,6 +67,7 @@ impl Rig {
             key,
             program,
             cpus: 1,
+            gpus: Vec::new(),
             raw_output: false,
             terminal: None,
             manner,
