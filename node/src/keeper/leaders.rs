@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
+use super::LEASED;
 use crate::home::Home;
 
 pub struct Leaders {
@@ -65,27 +66,38 @@ impl Leaders {
     }
 
     /// A pid alone may have become somebody else's.
-    fn path(&self, pid: Pid, process: &Process) -> PathBuf {
-        self.folder.join(format!("{pid}.{}.{}", process.started, self.boot))
+    fn path(&self, pid: Pid, process: &Process, ending: &str) -> PathBuf {
+        self.folder.join(format!("{pid}.{}.{}{ending}", process.started, self.boot))
     }
 
-    pub fn note(&self, pid: Pid) -> Option<Note> {
-        let path = self.path(pid, &Process::read(pid).filter(|process| process.parent == Some(getpid()))?);
+    pub fn note(&self, pid: Pid, is_leased: bool) -> Option<Note> {
+        let process = Process::read(pid).filter(|process| process.parent == Some(getpid()))?;
+        let path = self.path(pid, &process, if is_leased { LEASED } else { "" });
         File::create(&path).ok().map(|_| Note(path))
     }
 
-    /// Kills the leaders that are still there, with their sessions and descendants.
     pub fn kill_all(&self, give_up: Instant) {
-        let notes: HashSet<PathBuf> =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        self.kill("", give_up);
+    }
+
+    pub fn kill_leased(&self, give_up: Instant) {
+        self.kill(LEASED, give_up);
+    }
+
+    /// Kills the leaders whose notes' names end so, with their sessions and descendants.
+    fn kill(&self, ending: &str, give_up: Instant) {
+        let notes = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let notes: HashSet<PathBuf> = notes.filter(|note| note.to_string_lossy().ends_with(ending)).collect();
         if notes.is_empty() {
             return;
         }
         loop {
             let all: HashMap<Pid, Process> =
                 other_processes().filter_map(|pid| Some((pid, Process::read(pid)?))).collect();
-            let leaders: HashSet<Pid> =
-                all.keys().copied().filter(|pid| notes.contains(&self.path(*pid, &all[pid]))).collect();
+            let is_noted = |pid: &Pid| {
+                ["", LEASED].iter().any(|ending| notes.contains(&self.path(*pid, &all[pid], ending)))
+            };
+            let leaders: HashSet<Pid> = all.keys().copied().filter(is_noted).collect();
             // Leaders go last: while they live, their orphans fall to them and so can be found.
             leaders.iter().for_each(|&pid| _ = kill_process(pid, Signal::STOP));
             let is_follower = |pid: &Pid| {

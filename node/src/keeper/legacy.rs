@@ -13,8 +13,8 @@ use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, Roots};
-use super::folders;
 use super::leaders::{Leaders, other_processes};
+use super::{LEASED, folders};
 use crate::home::{self, Home};
 use crate::job_environment::JOB_ID;
 use crate::sys::processes::entries;
@@ -108,6 +108,13 @@ impl Legacy {
         if !self.is_clean {
             self.clear_up(home, true);
         }
+    }
+
+    /// For a keeper that is alive, and will clear up when it goes on.
+    pub fn kill_leased(&self, home: &Home) {
+        let cells = self.cgroups.unified.iter().flat_map(entries).map(|entry| entry.path());
+        cells.filter(|cell| cell.to_string_lossy().ends_with(LEASED)).for_each(|cell| cgroup::kill(&cell));
+        Leaders::of(home).kill_leased(Instant::now() + CLEAR_WITHIN);
     }
 
     fn clear_up(&self, home: &Home, has_processes: bool) {

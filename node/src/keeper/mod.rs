@@ -50,6 +50,8 @@ use crate::sys::boot_clock::Alarm;
 use crate::sys::{self, Signals};
 
 pub const NAME: &str = "fairing-keeper";
+/// Ends the names of the cgroups and notes of jobs that must end with the lease, so that the guard can tell them.
+const LEASED: &str = ".leased";
 /// How long a keeper that is shutting down waits for processes that will not die.
 const SHUT_DOWN_WITHIN: Duration = Duration::from_secs(10);
 
@@ -84,7 +86,7 @@ pub fn wait_until_gone(home: &Home) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Source {
     Agent,
     Listener,
@@ -175,11 +177,19 @@ impl Keeper {
             let sources =
                 self.agent.as_mut().map(|agent| (Source::Agent, agent.prepare())).into_iter().chain(always);
             let (ready, now) = (sys::wait(sources, &deadlines)?, now());
-            ready.into_iter().try_for_each(|source| self.serve(source, now))?;
+            ready.iter().try_for_each(|&source| self.serve(source, now))?;
             self.custody.tick(now);
             self.settle(now)?;
+            // Only now that the jobs are killed, since the guard steps in while it rings. A renewal has set it anew.
+            if ready.contains(&Source::Lease) && !self.custody.has_lease() {
+                self.lease.clear();
+            }
             // A private cluster's agent, or whoever started that, clears up after its keeper.
-            self.steward.guard.tick(!self.custody.is_idle() && !self.steward.is_private(), now.instant);
+            self.steward.guard.tick(
+                !self.custody.is_idle() && !self.steward.is_private(),
+                &self.lease,
+                now.instant,
+            );
 
             let is_needless = self.has_met_agent && self.agent.is_none() && self.custody.is_empty();
             if is_needless || self.shut_down_by.is_some_and(|by| by <= now.instant || self.custody.is_idle())
@@ -199,6 +209,9 @@ impl Keeper {
             if events.is_empty() {
                 return Ok(());
             }
+            // This process may have been stopped since, and the guard have caused some of these.
+            let now = Now { uptime: crate::hardware::uptime(), ..now };
+            self.custody.check_lease(now);
             events.into_iter().for_each(|event| self.custody.on_event(event, now));
         }
     }
@@ -218,7 +231,7 @@ impl Keeper {
                 self.steward.reap();
             }
             Source::Chores => self.steward.chores.doorbell.clear(),
-            Source::Lease => self.lease.clear(),
+            Source::Lease => {}
         }
         Ok(())
     }

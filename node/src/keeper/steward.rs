@@ -128,6 +128,7 @@ impl Steward {
 
     pub fn spawn(&mut self, grant: Arc<Grant>, work: Work) {
         let (unit, mut tree) = (Unit { attempt: grant.attempt, role: work.role() }, Tree::default());
+        let is_leased = grant.is_leased() && unit.role.is_tenant();
         let started = self.prepare(grant, work, &mut tree).and_then(|launch| {
             let thread = self.chores.spawners.reserve().map_err(|error| unprepared("a thread", &error))?;
             let (birth, doorbell, notes) =
@@ -135,9 +136,9 @@ impl Steward {
             // Success needs no word: the kernel has written the pid, and SIGCHLD will follow.
             thread.run(move || match launch.run(&birth.progress) {
                 Ok(()) => {
-                    _ = birth
-                        .note
-                        .set(notes.zip(birth.progress.pid()).and_then(|(notes, pid)| notes.note(pid)))
+                    _ = birth.note.set(
+                        notes.zip(birth.progress.pid()).and_then(|(notes, pid)| notes.note(pid, is_leased)),
+                    )
                 }
                 Err(error) => (birth.error.set(error), doorbell.ring()).1,
             });

@@ -15,6 +15,11 @@ impl Alarm {
         Ok(Self(rustix::time::timerfd_create(TimerfdClockId::Boottime, flags)?))
     }
 
+    /// For another process, which can see whether it rings, until this one clears or sets it.
+    pub fn share(&self) -> io::Result<OwnedFd> {
+        self.0.try_clone()
+    }
+
     /// Replaces any earlier time.
     pub fn set(&self, Uptime(at): Uptime) -> io::Result<()> {
         let never = Timespec::default();

@@ -68,3 +68,28 @@ pub fn a_dead_keepers_jobs_are_killed_and_lost(cluster: &Cluster) {
     cluster.await_idle();
     cluster.fairing("submit --wait -- true").ok();
 }
+
+/// Needs a host with three slots.
+pub fn a_stopped_keeper_does_not_break_the_lease(cluster: &mut Cluster) {
+    cluster.reconfigure("host_timeout = '3s'\nrerun_timeout = '3s'").ok();
+    let script = "trap '' TERM; (setsid await go &); echo began; touch up; await go";
+    let once = cluster.fairing("submit -- await go").id();
+    cluster.await_state(once, "running");
+    let rerun = cluster.fairing("submit --rerun --output out").sh(script).id();
+    cluster.await_file("up");
+    // Its answer to a later launch shows that the keeper has got past this one.
+    cluster.fairing("submit --wait -- true").ok();
+    let is_running =
+        |cluster: &Cluster, id| cluster.processes().iter().any(|process| process.job == Some(id));
+    let keeper = cluster.agent("n1").keeper();
+    keeper.signal(Signal::SIGSTOP);
+    cluster.agent_mut("n1").kill();
+    wait_until("the lease to run out", || !is_running(cluster, rerun));
+    assert!(is_running(cluster, once));
+    keeper.signal(Signal::SIGCONT);
+    cluster.touch("go");
+    cluster.restart("n1");
+    assert_eq!([rerun, once].map(|id| cluster.await_state(id, "completed").attempt), [2, 1]);
+    assert_eq!(cluster.read("out"), "began\nbegan\n");
+    cluster.await_idle();
+}

@@ -12,6 +12,7 @@ fn check(tracking: &str, start: impl Fn(u32, u32) -> Cluster) {
     leftovers::nothing_outlives_its_job(&mut start(2, 1));
     leftovers::clearing_one_job_spares_the_orphans_of_another(&start(1, 2));
     leftovers::a_dead_keepers_jobs_are_killed_and_lost(&start(1, 1));
+    leftovers::a_stopped_keeper_does_not_break_the_lease(&mut start(1, 3));
 }
 
 #[test]

@@ -308,7 +308,11 @@ impl Custody {
         Cause::Lost { host: self.host.clone(), how: Loss::Lease }
     }
 
-    fn check_lease(&mut self, now: Now) {
+    pub fn has_lease(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    pub fn check_lease(&mut self, now: Now) {
         if self.lease.take_if(|until| *until <= now.uptime).is_some() {
             self.kill_all(|definition| definition.record.spec.rerun, self.lease_lost(), now.instant);
         }

@@ -10,6 +10,7 @@ use fairing_messages::host::Enforcer;
 
 use super::memory::Memory;
 use super::{Cgroups, destroy, kill, peek, set};
+use crate::keeper::LEASED;
 use crate::sys::processes::{Whereabouts, value_of};
 
 const PERIOD_MICROS: u64 = 100_000;
@@ -38,7 +39,9 @@ struct Tracker {
 
 impl Cgroups {
     pub fn cell(&mut self, grant: &Grant) -> io::Result<Cell> {
-        let (name, mut cell) = (self.name(&format!("job-{}", grant.attempt.task.job)), Cell::default());
+        let mut name = self.name(&format!("job-{}", grant.attempt.task.job));
+        name.extend(grant.is_leased().then_some(LEASED));
+        let mut cell = Cell::default();
         self.build(&mut cell, &name, grant).inspect_err(|_| _ = cell.destroy())?;
         Ok(cell)
     }

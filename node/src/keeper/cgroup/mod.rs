@@ -58,7 +58,7 @@ impl Cgroups {
 }
 
 /// Kills all that is in the cgroup and below it.
-fn kill(path: &Path) {
+pub fn kill(path: &Path) {
     let by_kernel =
         File::options().write(true).open(path.join("cgroup.kill")).and_then(|file| file.write_at(b"1", 0));
     if by_kernel.is_err() {
