@@ -137,6 +137,8 @@ pub type Load = BTreeMap<String, f64>;
 pub const CLUSTER_WIDE: &str = "cluster.";
 /// Every host has this value, from its first reading on.
 pub const LOAD_1: &str = "load_1";
+/// How many of a host's load sensors have failed or have yet to answer. It is absent when none has.
+pub const SILENT_SENSORS: &str = "silent_sensors";
 pub const MAX_LOAD_VALUES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,6 +169,8 @@ pub enum Sidelined {
         name: String,
         limit: f64,
     },
+    /// This load value has a threshold, and is missing while a sensor is silent.
+    Unmeasured(String),
     Drained {
         by: String,
         note: String,

@@ -52,6 +52,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 pub fn sidelined(why: &Sidelined) -> String {
     match why {
         Sidelined::Overloaded { name, limit } => format!("{name} is above {limit}"),
+        Sidelined::Unmeasured(name) => {
+            format!("{name} has a threshold but no value, since a load sensor is silent; see the agent's log")
+        }
         Sidelined::Drained { by, note } if note.is_empty() => format!("drained by {by}"),
         Sidelined::Drained { by, note } => format!("drained by {by}: {note}"),
         Sidelined::Fault(Fault::Settings(error)) => {

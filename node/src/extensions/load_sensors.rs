@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fairing_actors::extension::{Agent, Extension};
 use fairing_messages::HostName;
-use fairing_messages::host::{CLUSTER_WIDE, Load, MAX_LOAD_VALUES};
+use fairing_messages::host::{CLUSTER_WIDE, Load, MAX_LOAD_VALUES, SILENT_SENSORS};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tracing::warn;
@@ -16,8 +16,6 @@ use tracing::warn;
 use super::program::{Program, check_path};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
-/// A sensor that hangs keeps its host from work for no longer than this.
-const AWAIT_FIRST_ANSWERS: Duration = Duration::from_secs(5);
 const MAX_LINES: usize = 16 * MAX_LOAD_VALUES;
 const MAX_WARNINGS: usize = 16;
 
@@ -29,7 +27,7 @@ pub struct Config {
 
 pub struct LoadSensors {
     agent: Agent<Self>,
-    /// Each is absent while it is being asked, and has its last answer beside it.
+    /// Each is absent while it is being asked, and has its last answer beside it, unless it failed to give one.
     sensors: Vec<(Option<Sensor>, Option<Load>)>,
 }
 
@@ -37,11 +35,17 @@ impl Actor for LoadSensors {
     type Context = Context<Self>;
 
     /// Until they have answered, nobody knows whether the host is above a threshold.
-    fn started(&mut self, ctx: &mut Context<Self>) {
-        if !self.sensors.is_empty() {
-            self.agent.drain("the first reading is under way");
-            ctx.run_later(AWAIT_FIRST_ANSWERS, |all, _| all.agent.resume());
-        }
+    fn started(&mut self, _: &mut Context<Self>) {
+        self.report();
+    }
+}
+
+impl LoadSensors {
+    fn report(&self) {
+        let answers = self.sensors.iter().filter_map(|(_, answer)| answer.clone());
+        let silent = self.sensors.iter().filter(|(_, answer)| answer.is_none()).count();
+        self.agent
+            .report(answers.flatten().chain((silent > 0).then(|| (SILENT_SENSORS.into(), silent as f64))));
     }
 }
 
@@ -64,12 +68,8 @@ impl Extension for LoadSensors {
         for at in 0..self.sensors.len() {
             let Some(sensor) = self.sensors[at].0.take() else { continue };
             ctx.spawn(sensor.read().into_actor(self).map(move |(sensor, load), all, _| {
-                all.sensors[at] = (Some(sensor), Some(load));
-                let answers = all.sensors.iter().map(|(_, answer)| answer);
-                all.agent.report(answers.clone().flatten().flat_map(Load::clone));
-                if answers.flatten().count() == all.sensors.len() {
-                    all.agent.resume();
-                }
+                all.sensors[at] = (Some(sensor), load);
+                all.report();
             }));
         }
     }
@@ -84,9 +84,9 @@ struct Sensor {
 
 impl Sensor {
     /// A program that fails has no values, and is started anew the next time.
-    async fn read(mut self) -> (Self, Load) {
+    async fn read(mut self) -> (Self, Option<Load>) {
         let answer = tokio::time::timeout(ANSWER_WITHIN, self.ask()).await.map_err(io::Error::from).flatten();
-        let load = answer.map_err(|error| self.warn_once(error.to_string())).unwrap_or_default();
+        let load = answer.map_err(|error| self.warn_once(error.to_string())).ok();
         (self, load)
     }
 

@@ -90,8 +90,15 @@ fn load_sensors_speak_grid_engines_protocol() {
 
     cluster.touch("die");
     wait_until("its values to go", || value("users").is_none());
+    let silence = "users has a threshold but no value, since a load sensor is silent";
+    cluster.await_host("n1", "draining", silence);
+    let job = cluster.fairing("submit -- true").id();
+    cluster.await_why(job, silence);
+    // The two other sensors stay silent, but no threshold needs them.
+    cluster.write("users", "4");
     fs::remove_file(cluster.path("die")).unwrap();
-    wait_until("a new sensor", || value("users") == Some(9.0));
+    cluster.await_state(job, "completed");
+    assert_eq!((value("users"), value("silent_sensors")), (Some(4.0), Some(2.0)));
 
     cluster.reconfigure("").ok();
     let is_sensor =

@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairing_messages::host::{Capacity, HostRecord, HostState, HostView, LOAD_1, Load, Sidelined};
+use fairing_messages::host::{
+    Capacity, HostRecord, HostState, HostView, LOAD_1, Load, SILENT_SENSORS, Sidelined,
+};
 use fairing_messages::job::{Cause, JobSignal, Outcome, Usage};
 use fairing_messages::keeper::{Condition, Definition, Launch};
 use fairing_messages::report::{Directions, ToHost};
@@ -219,7 +221,13 @@ impl ExecHost {
                 self.thresholds.iter().find(|&(name, limit)| load.get(name) > Some(limit))?;
             Some(Sidelined::Overloaded { name: name.clone(), limit })
         };
-        by_hand.or_else(|| self.condition.as_ref()?.fault.clone().map(Sidelined::Fault)).or_else(overloaded)
+        // Nobody knows which values a silent sensor would have given.
+        let unmeasured = || {
+            let load = self.load.as_ref().filter(|load| load.contains_key(SILENT_SENSORS))?;
+            self.thresholds.keys().find(|name| !load.contains_key(*name)).cloned().map(Sidelined::Unmeasured)
+        };
+        let fault = || self.condition.as_ref()?.fault.clone().map(Sidelined::Fault);
+        by_hand.or_else(fault).or_else(overloaded).or_else(unmeasured)
     }
 
     /// A health check must have its say before the first job. See `Reporting::condition`.

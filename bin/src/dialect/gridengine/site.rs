@@ -159,7 +159,7 @@ impl Instance<'_> {
             (Some(Sidelined::Drained { .. }), true) => "adu",
             (_, true) => "au",
             (Some(Sidelined::Drained { .. }), _) => "d",
-            (Some(Sidelined::Overloaded { .. }), _) => "a",
+            (Some(Sidelined::Overloaded { .. } | Sidelined::Unmeasured(_)), _) => "a",
             (Some(Sidelined::Fault(_)), _) => "E",
             (None, _) => "",
         }
