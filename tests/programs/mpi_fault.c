@@ -26,18 +26,6 @@ static void spawn(void)
     }
 }
 
-/* MPICH 5 removes its shared memory only in MPI_Finalize, which these jobs may never reach. */
-static void unlink_shared_memory(void)
-{
-    char line[4096];
-    FILE *maps = fopen("/proc/self/maps", "r");
-    while (maps && fgets(line, sizeof line, maps)) {
-        char *path = strstr(line, "/dev/shm/mpich_shm_");
-        if (path) unlink(strtok(path, "\n"));
-    }
-    if (maps) fclose(maps);
-}
-
 static void go_wrong(const char *fault)
 {
     if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
@@ -60,8 +48,6 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Barrier(MPI_COMM_WORLD);
-    unlink_shared_memory();
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == atoi(argv[1])) go_wrong(argv[2]);
     MPI_Barrier(MPI_COMM_WORLD);

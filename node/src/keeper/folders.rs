@@ -1,6 +1,7 @@
 //! The private folders that jobs are given. Every name begins with a stem that the keeper has noted for
 //! its successor, and ends at random, so that no other user can have taken it first.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::segments;
 use crate::sys::processes::entries;
 use crate::sys::removal::remove_tree;
 
@@ -29,12 +31,18 @@ pub fn remove(path: &Path) {
     }
 }
 
+/// With what their owners' MPI libraries have left.
 pub fn remove_all(stems: &[PathBuf]) {
+    let mut owners = BTreeSet::new();
     for (parent, stem) in stems.iter().filter_map(|stem| stem.parent().zip(stem.file_name())) {
         let found = entries(parent)
             .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(stem.as_encoded_bytes()));
-        found.for_each(|entry| remove(&entry.path()));
+        for entry in found {
+            owners.extend(entry.metadata().map(|folder| folder.uid()));
+            remove(&entry.path());
+        }
     }
+    owners.into_iter().for_each(segments::remove_abandoned);
 }
 
 /// An attempt's `TMPDIR`. The first launch that needs it makes it, on that launch's thread.

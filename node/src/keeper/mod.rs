@@ -19,6 +19,7 @@ mod meter;
 pub mod notice;
 mod quarters;
 mod scratch;
+mod segments;
 mod spawners;
 mod steward;
 mod suspension;

@@ -15,6 +15,7 @@ use super::cgroup::{Cell, Cgroups};
 use super::chores::Chores;
 use super::folders::{self, Folder, Temporary};
 use super::meter::{Meter, TRIFLE};
+use super::segments;
 
 /// How near its limit a job must have come for a launch's lack of memory to be its own.
 const NEAR_LIMIT: u64 = 1 << 20;
@@ -158,6 +159,7 @@ impl Housing {
             return Some(Event::Vacated(attempt, Default::default()));
         };
         let (reading, owner) = (meter.read(), grant.definition.record.owner.uid);
+        let may_have_run_mpi = is_worn || grant.slots > 1;
         let mut vacancy = Vacancy { grant, cell, cell_cpu: reading.cell_cpu, folder: temporary.take() };
         let (mut rubble, mut litter) = (Vec::new(), None);
         match self.arrays.get_mut(&attempt.task.job) {
@@ -186,6 +188,9 @@ impl Housing {
         chores.run(move || {
             rubble.into_iter().for_each(Vacancy::demolish);
             litter.iter().for_each(|folder| folders::remove(&folder.path));
+            if may_have_run_mpi {
+                segments::remove_abandoned(owner);
+            }
             [vacated]
         });
         None

@@ -27,7 +27,7 @@ use super::meter::Meter;
 use super::quarters::{Housing, Quarters};
 use super::scratch::Scratch;
 use super::units::{Tree, Units};
-use super::{folders, suspension};
+use super::{folders, segments, suspension};
 use crate::home::Home;
 use crate::sys::children;
 use crate::sys::processes::Whereabouts;
@@ -347,6 +347,11 @@ impl Steward {
         let (result, quarters) = (tree.result(), self.housing.occupied.get(&unit.attempt));
         let starvation = quarters.and_then(|quarters| quarters.starvation(result.as_ref().err()));
         self.events.extend(starvation.map(|peak| Event::Starved(unit.attempt, peak)));
+        // A job may go on for long after a step that was killed.
+        if let Some(quarters) = quarters.filter(|_| matches!(unit.role, Role::Step(_))) {
+            let owner = quarters.grant.definition.record.owner.uid;
+            self.chores.run(move || (segments::remove_abandoned(owner), None).1);
+        }
         let gone = Event::Gone(unit, result);
         match tree.scratch.filter(|folder| fs::remove_dir(folder).is_err()) {
             Some(folder) => self.chores.run(move || (folders::remove(&folder), [gone]).1),

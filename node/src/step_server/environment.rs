@@ -35,14 +35,20 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
             added.set(name, value);
         }
     };
-    // Hosts that share a machine would otherwise share these files, and a killed rank would leave them.
+    // These files are named after the machine, so hosts that share one would share them.
+    let is_machine = nix::unistd::gethostname().is_ok_and(|machine| {
+        let machine = machine.to_string_lossy();
+        [&*machine, machine.split('.').next().unwrap_or_default()]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(site.name.as_str()))
+    });
     for name in [
         "OMPI_MCA_btl_vader_backing_directory",
         "OMPI_MCA_osc_sm_backing_directory",
         "OMPI_MCA_osc_rdma_backing_directory",
     ] {
         // These paths are this host's alone, so mpirun must not find them.
-        if !(plan.manner.may_start_mpirun && host == 0) {
+        if !(is_machine || plan.manner.may_start_mpirun && host == 0) {
             suggest(name, scratch.as_path().as_os_str());
         }
     }

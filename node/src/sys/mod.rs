@@ -2,6 +2,7 @@
 
 pub(crate) mod boot_clock;
 pub(crate) mod children;
+pub(crate) mod file_leases;
 pub(crate) mod open_files;
 pub(crate) mod process_limits;
 pub(crate) mod processes;

@@ -1,8 +1,9 @@
 //! Real MPI programs. Each check needs hosts `n1` to `n4` with two slots, and the caller's `mpi_turn`.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::harness::{Cluster, Command, Toolchain, source_path};
+use crate::harness::{Cluster, Command, Toolchain, source_path, wait_until};
 
 pub const EIGHT_ON_FOUR: &str = "mpi ok size=8 nodes=4\n";
 
@@ -68,4 +69,38 @@ pub fn hpcc_passes(cluster: &Cluster) {
 pub fn mpi4py_passes(cluster: &Cluster) {
     fs::copy(source_path("programs/mpi_hosts.py"), cluster.path("mpi_hosts.py")).unwrap();
     both_ways(cluster, "/usr/bin/python3 mpi_hosts.py", |output| assert_eq!(output, "n1 n2 n3 n4\n"));
+}
+
+/// The files in `/dev/shm` that the job's processes have mapped.
+fn segments(cluster: &Cluster, job: u64) -> Vec<PathBuf> {
+    let processes = cluster.processes().into_iter().filter(|process| process.job == Some(job));
+    let maps: String = processes
+        .filter_map(|process| fs::read_to_string(format!("/proc/{}/maps", process.pid)).ok())
+        .collect();
+    let paths = maps.lines().filter_map(|line| line.find("/dev/shm/").map(|at| PathBuf::from(&line[at..])));
+    paths.filter(|path| path.exists()).collect()
+}
+
+/// Needs one host with four slots. Each launcher starts two ranks.
+pub fn killed_ranks_leave_no_shared_memory(cluster: &Cluster, toolchain: Toolchain, launchers: [&str; 2]) {
+    let start = |launcher: &str| {
+        let submit = cluster.fairing(format!("submit -n 2 --output %j.out -- {launcher}"));
+        let id = submit.arg(toolchain.build("mpi_fault")).words("0 stall").id();
+        cluster.await_file(format!("{id}.out"));
+        wait_until("the ranks", || cluster.read(format!("{id}.out")).contains("stalled"));
+        let files = segments(cluster, id);
+        assert!(!files.is_empty(), "{launcher}");
+        (id, files)
+    };
+    let [first, second] = launchers.map(start);
+    let kill = |id| {
+        cluster.fairing(format!("signal KILL {id}")).ok();
+        cluster.await_state(id, "failed");
+    };
+    kill(first.0);
+    assert!(!first.1.iter().any(|path| path.exists()), "{first:?}");
+    assert!(second.1.iter().all(|path| path.exists()), "{second:?} is still in use");
+    kill(second.0);
+    assert!(!second.1.iter().any(|path| path.exists()), "{second:?}");
+    cluster.await_idle();
 }

@@ -49,3 +49,13 @@ fn open_mpi_5_never_runs_singletons_without_libpmix() {
     let run = cluster.fairing("run -N 2").arg(CondaOpenMpi.build("mpi_check")).arg("1").run();
     assert_eq!(run.fails().says("install the package libpmix2").stdout, "");
 }
+
+#[test]
+fn killed_ranks_leave_no_shared_memory() {
+    let (_turn, cluster) = (mpi_turn(), Cluster::start(1, 4));
+    let mpiexec = format!(
+        "{} -launcher fork -hosts localhost -n 2",
+        conda_prefix("mpich").join("bin/mpiexec").display()
+    );
+    mpi::killed_ranks_leave_no_shared_memory(&cluster, CondaMpich, ["fairing run", &mpiexec]);
+}

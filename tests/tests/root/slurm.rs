@@ -1,6 +1,7 @@
 //! Slurm's commands among several users, and under MPI's own launchers.
 
 use fairing_tests::harness::{Cluster, Command, Network, Toolchain, mpi_turn};
+use fairing_tests::scenarios::mpi;
 
 use crate::gridengine::{LAUNCHERS, three_hosts};
 use crate::user;
@@ -37,7 +38,7 @@ fn spans_the_hosts(library: Toolchain, launcher: &str) {
         assert_eq!(job.stdout, "mpi ok size=6 nodes=3\n", "{job}");
     }
     cluster.write("shell.sh", format!("[ $SLURM_PROCID != 0 ] || {launcher} {} 6", program.display()));
-    for line in ["srun -n6 --pty sh shell.sh", "salloc -n6 srun -n1 -E sh shell.sh"] {
+    for line in ["srun -n6 sh shell.sh", "srun -n6 --pty sh shell.sh", "salloc -n6 srun -n1 -E sh shell.sh"] {
         let job = shell(&cluster, line.into()).run().exits(0);
         assert!(job.stdout.contains("mpi ok size=6 nodes=3"), "{job}");
     }
@@ -76,4 +77,13 @@ fn mpiruns_ranks_are_charged_to_the_job_and_end_with_it() {
         // Each rank has used 20 ticks, and only two are on the script's host.
         assert!(cluster.await_state(id, "cancelled").cpu_time > 1.1);
     }
+}
+
+/// On hosts that have their machines' names, Open MPI keeps its own place for shared memory.
+#[test]
+fn killed_open_mpi_ranks_leave_no_shared_memory() {
+    let (_turn, mut network) = (mpi_turn(), Network::default());
+    let cluster = Cluster::start_with(1, 4, |host| host.namespace(&network.add()));
+    assert!(!cluster.fairing("run env").ok().contains("backing_directory"));
+    mpi::killed_ranks_leave_no_shared_memory(&cluster, Toolchain::OpenMpi, ["fairing run", "srun"]);
 }
