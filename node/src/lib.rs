@@ -42,6 +42,7 @@ pub fn run_helper(wording: Wording) -> Option<ExitCode> {
         keeper::notice::NAME => &keeper::notice::main,
         step_server::NAME => &step_server::main,
         step_server::TRIAL => &step_server::try_libpmix,
+        step_server::stand_in::NAME => &step_server::stand_in::main,
         step_server::topology::NAME => &step_server::topology::main,
         _ => return None,
     };

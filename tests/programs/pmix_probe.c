@@ -5,6 +5,8 @@
  *   pmix_probe subsets             fences over ranks {0,1} and {0,2,3} at once, then over all
  *   pmix_probe modex               reads every rank's data without a collecting fence
  *   pmix_probe exit RANK           RANK finalizes and exits instead of entering the second fence
+ *   pmix_probe early RANK          the same, and the others enter it once there is a file named "go"
+ *   pmix_probe outlast             rank 0 leaves, and the others fence without it
  *   pmix_probe hang-up RANK        RANK drops its connection there instead, and is slow to exit
  *   pmix_probe stall RANK          RANK enters the second fence once there is a file named "go"
  *   pmix_probe unserved            prints the answers to requests that a launcher need not serve
@@ -110,6 +112,18 @@ static void subsets(void)
     }
 }
 
+/* For three ranks. Rank 1 is in the pair's fence until rank 2 has seen "go". */
+static void outlast(void)
+{
+    pmix_proc_t pair[] = {peer(1), peer(2)};
+    exchange(0);
+    while (self.rank == 2 && access("go", F_OK)) usleep(20000);
+    if (self.rank != 0) check(PMIx_Fence(pair, 2, NULL, 0), "PMIx_Fence(pair)");
+    check(PMIx_Finalize(NULL, 0), "PMIx_Finalize");
+    puts("ok");
+    exit(0);
+}
+
 static void modex(void)
 {
     put(0);
@@ -162,9 +176,12 @@ int main(int argc, char **argv)
     } else if (argc == 3) {
         exchange(0);
         if (self.rank == (unsigned)atoi(argv[2])) miss_fence(mode);
+        while (!strcmp(mode, "early") && access("go", F_OK)) usleep(20000);
         exchange(1);
     } else if (!strcmp(mode, "subsets")) {
         subsets();
+    } else if (!strcmp(mode, "outlast")) {
+        outlast();
     } else if (!strcmp(mode, "modex")) {
         modex();
     } else if (!strcmp(mode, "unserved")) {

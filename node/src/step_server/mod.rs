@@ -25,7 +25,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use self::native::NativeCallers;
 use self::pmix::Pmix;
-pub use self::pmix::try_libpmix;
+pub use self::pmix::{stand_in, try_libpmix};
 use self::ranks::Ranks;
 use crate::home::Home;
 use crate::link::AgentLink;
@@ -190,6 +190,7 @@ impl StepServer {
             Effect::Answer(Caller::Pmix(caller), _, result) => self.pmix.answer_fence(caller, result, now),
             Effect::Answer(Caller::Pmi { .. }, ..) => {}
             Effect::LookUp(rank) => self.pmix.look_up(rank),
+            Effect::StandIn(rank) => self.pmix.stand_in_for(rank),
             Effect::Fetched(rank, data) => self.pmix.answer_fetch(rank, data),
         }
     }

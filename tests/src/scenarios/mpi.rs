@@ -104,3 +104,11 @@ pub fn killed_ranks_leave_no_shared_memory(cluster: &Cluster, toolchain: Toolcha
     assert!(!second.1.iter().any(|path| path.exists()), "{second:?}");
     cluster.await_idle();
 }
+
+/// Needs a host with two slots. No other host is in the fence, so only libpmix knows of it.
+pub fn a_rank_that_left_early_is_named(cluster: &Cluster) {
+    let run = cluster.fairing("run -N 1 -n 2").sh("\"$0\" early 1 && touch go");
+    let run = run.arg(Toolchain::Pmix.build("pmix_probe")).run();
+    run.fails().says("fence 1 failed: rank 1 on n").says("exited before it");
+    cluster.await_idle();
+}

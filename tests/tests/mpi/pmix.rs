@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fairing_tests::harness::Toolchain::Pmix;
 use fairing_tests::harness::{Cluster, Command, Signal, mpi_turn};
+use fairing_tests::scenarios::mpi;
 
 fn probe(cluster: &Cluster, options: &str, arguments: &str) -> Command {
     cluster.fairing(format!("run {options}")).arg(Pmix.build("pmix_probe")).words(arguments)
@@ -67,6 +68,20 @@ fn a_rank_that_has_exited_fails_the_step_without_a_deadline() {
         assert_eq!(run.says(&format!("fence 1 failed: rank 2 on {culprit} exited before it")).stdout, "");
         cluster.await_idle();
     }
+}
+
+#[test]
+fn so_does_one_that_left_before_the_others_on_its_host_began_the_fence() {
+    mpi::a_rank_that_left_early_is_named(&Cluster::start(1, 3));
+}
+
+#[test]
+fn a_fence_that_does_not_need_the_rank_that_left_goes_on() {
+    let cluster = Cluster::start(1, 3);
+    // Long enough for the step server to have looked for deserted fences, which shows nowhere.
+    let script = "[ $FAIRING_RANK != 2 ] || { sleep 4; touch go; } & exec \"$0\" outlast";
+    assert_eq!(cluster.fairing("run -n 3").sh(script).arg(Pmix.build("pmix_probe")).ok(), "ok\n".repeat(3));
+    cluster.await_idle();
 }
 
 /// libpmix then calls up as if the host's remaining ranks were all of them.

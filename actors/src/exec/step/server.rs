@@ -23,6 +23,8 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How long what the ranks have left behind may go on writing, as a `tee` would.
 const LINGER: Duration = Duration::from_secs(1);
 const FETCH_EVERY: Duration = Duration::from_secs(2);
+/// The first and the longest pause between looks for a PMIx fence that needs a rank that has exited.
+const STAND_IN_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// The unread output of all hosts together, and the bounds of one host's share of it.
 const OUTPUT_WINDOWS: (usize, usize, usize) = (32 << 20, 64 << 10, 2 << 20);
 
@@ -54,6 +56,8 @@ pub enum Effect {
     Answer(Caller, u32, Result<Bytes, FenceError>),
     /// Get a local rank's PMIx data, and call [`Server::on_looked_up`].
     LookUp(u32),
+    /// Connect to libpmix as this rank, which has exited, and hang up. It then reports a fence that needs the rank.
+    StandIn(u32),
     /// A remote rank's PMIx data.
     Fetched(u32, Option<Bytes>),
 }
@@ -70,7 +74,16 @@ enum Mpi {
 #[derive(Default)]
 struct Rank {
     mpi: Mpi,
+    uses_pmix: bool,
+    has_exited: bool,
     splitters: [Splitter; 2],
+}
+
+impl Rank {
+    /// It is out of MPI, in a way that does not end the step.
+    fn has_left_in_order(&self) -> bool {
+        self.mpi == Mpi::Finalized || self.has_exited && self.mpi == Mpi::Unused
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +123,8 @@ pub struct Server {
     fetching: BTreeMap<u32, Instant>,
     /// Local ranks whose data other hosts want.
     wanted: BTreeMap<u32, BTreeSet<u32>>,
+    /// When next, and after what pause.
+    stand_in: Option<(Instant, Duration)>,
     effects: Vec<Effect>,
 }
 
@@ -141,6 +156,7 @@ impl Server {
             pmi: Store::new(&outline.layout, topology),
             fetching: BTreeMap::new(),
             wanted: BTreeMap::new(),
+            stand_in: None,
             effects: Vec::new(),
             outline,
         }
@@ -267,6 +283,8 @@ impl Server {
         }
         let departure = self.lobby.departure(rank, mpi == Mpi::Finalized);
         self.events.push(Event::Exited(departure), Bytes::new(), now);
+        self.ranks.entry(rank).and_modify(|state| state.has_exited = true);
+        self.stand_in_soon(now);
         self.running -= 1;
         if self.running == 0 {
             self.phase = Phase::Lingering { until: now + LINGER };
@@ -324,20 +342,46 @@ impl Server {
     }
 
     pub fn on_pmix_connected(&mut self, rank: u32, now: Instant) {
-        self.set_mpi(rank, Mpi::Begun);
-        self.lobby.connected_to_pmix(rank, now);
+        if let Some(state) = self.ranks.get_mut(&rank).filter(|state| !state.has_exited) {
+            (state.mpi, state.uses_pmix) = (Mpi::Begun, true);
+            self.lobby.connected_to_pmix(rank, now);
+            if self.running < self.ranks.len() {
+                self.stand_in_soon(now);
+            }
+        }
     }
 
     pub fn on_pmix_finalized(&mut self, rank: u32) {
-        self.set_mpi(rank, Mpi::Finalized);
-        self.lobby.end_start_up();
+        if let Some(state) = self.ranks.get_mut(&rank).filter(|state| !state.has_exited) {
+            state.mpi = Mpi::Finalized;
+            self.lobby.end_start_up();
+        }
+    }
+
+    fn stand_in_soon(&mut self, now: Instant) {
+        let (pause, _) = STAND_IN_PAUSES;
+        let at = self.stand_in.map_or(now + pause, |(at, _)| at.min(now + pause));
+        self.stand_in = Some((at, pause));
+    }
+
+    /// For as long as a local rank could be in a PMIx fence.
+    fn stand_in_if_due(&mut self, now: Instant) {
+        let may_be_waiting = |state: &Rank| state.uses_pmix && state.mpi == Mpi::Begun && !state.has_exited;
+        if let Some((_, pause)) = self.stand_in.take_if(|(at, _)| *at <= now)
+            && self.ranks.values().any(may_be_waiting)
+        {
+            let left = self.ranks.iter().filter(|(_, state)| state.has_exited && state.has_left_in_order());
+            self.effects.extend(left.map(|(&rank, _)| Effect::StandIn(rank)));
+            let pause = (pause * 2).min(STAND_IN_PAUSES.1);
+            self.stand_in = Some((now + pause, pause));
+        }
     }
 
     /// A local rank has left libpmix while others were in a fence. Unless it finalized, its exit ends the step.
     pub fn on_pmix_fence_deserted(&mut self, group: &Group, now: Instant) {
-        let finalized = self.ranks.iter().filter(|(_, state)| state.mpi == Mpi::Finalized);
+        let left = self.ranks.iter().filter(|(_, state)| state.has_left_in_order());
         let ranks: IndexSet =
-            finalized.map(|(&rank, _)| rank).filter(|&rank| group.ranks.contains(rank)).collect();
+            left.map(|(&rank, _)| rank).filter(|&rank| group.ranks.contains(rank)).collect();
         if !ranks.is_empty() {
             let error = FenceError::RanksExited { ranks, host: self.outline.layout.host(self.host).clone() };
             self.fail(StepFailure::Fence { sequence: self.lobby.next_sequence(group), error }, now);
@@ -375,7 +419,12 @@ impl Server {
         let linger = if let Phase::Lingering { until } = self.phase { Some(until) } else { None };
         let timers =
             [Some(self.keep_alive_at), linger, self.kill_at, self.output.deadline(), self.events.deadline()];
-        timers.into_iter().flatten().chain(self.fetching.values().copied()).min()
+        timers
+            .into_iter()
+            .flatten()
+            .chain(self.stand_in.map(|(at, _)| at))
+            .chain(self.fetching.values().copied())
+            .min()
     }
 
     /// It stays until the step is over everywhere, because other hosts may still need its data.
@@ -403,6 +452,7 @@ impl Server {
         let overdue: Vec<u32> =
             self.fetching.iter().filter(|(_, at)| **at <= now).map(|(&rank, _)| rank).collect();
         overdue.into_iter().for_each(|rank| self.fetch(rank, now));
+        self.stand_in_if_due(now);
         self.serve_lobby(now);
         if self.keep_alive_at <= now {
             self.keep_alive_at = now + KEEP_ALIVE;

@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::{from_ref, null_mut};
 
 use anyhow::{Result, bail};
@@ -36,6 +36,7 @@ struct Array {
 type Done = Option<unsafe extern "C" fn(Status, *mut c_void)>;
 
 pub struct Library {
+    pub path: PathBuf,
     namespace: CString,
     list_start: unsafe extern "C" fn() -> *mut c_void,
     list_add: unsafe extern "C" fn(*mut c_void, *const c_char, *const c_void, u16) -> Status,
@@ -57,6 +58,7 @@ impl Library {
         unsafe {
             let shared = Box::leak(Box::new(Shared::open(Some(path), RTLD_LAZY | RTLD_GLOBAL)?));
             Ok(Self {
+                path: path.into(),
                 namespace: c_string(namespace.as_bytes()),
                 list_start: *shared.get("PMIx_Info_list_start")?,
                 list_add: *shared.get("PMIx_Info_list_add")?,

@@ -2,6 +2,7 @@
 
 mod gate;
 mod library;
+pub mod stand_in;
 mod upcalls;
 
 use std::collections::HashMap;
@@ -217,6 +218,12 @@ impl Pmix {
     pub fn look_up(&self, rank: u32) {
         if let Service::Real { library, .. } = &self.service {
             library.look_up(rank);
+        }
+    }
+
+    pub fn stand_in_for(&self, rank: u32) {
+        if let Service::Real { library, .. } = &self.service {
+            stand_in::start(&library.path, &library.environment(rank));
         }
     }
 
