@@ -1,5 +1,6 @@
 //! Keeps the agent connected to a keeper, and starts one whenever there is none.
 
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -17,14 +18,11 @@ use crate::link::{Socket, Wire};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
-pub(super) async fn maintain(home: Home, site: Site, router: Rc<Router>) {
-    let mut attempts = tokio::time::interval(RETRY_EVERY);
-    attempts.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut was_failing = false;
+pub(super) async fn maintain(first: Result<UnixStream>, home: Home, site: Site, router: Rc<Router>) {
+    let (mut connection, mut was_failing) = (first, false);
     loop {
-        attempts.tick().await;
         let began = Instant::now();
-        let ending = attend(&home, &site, &router).await;
+        let ending = attend(connection, &site, &router).await;
         // A keeper that cannot start, as on a full disk, must not fill the log.
         let is_failing = began.elapsed() < RETRY_EVERY;
         match ending {
@@ -33,6 +31,8 @@ pub(super) async fn maintain(home: Home, site: Site, router: Rc<Router>) {
             Err(error) => error!("cannot start a keeper: {error:#}"),
         }
         router.reporter.do_send(ReporterMessage::Keeper(None));
+        tokio::time::sleep_until((began + RETRY_EVERY).into()).await;
+        connection = keeper::connect_or_start(&home);
     }
 }
 
@@ -50,8 +50,8 @@ pub(super) fn dismiss(home: &Home, site: Site) -> Result<()> {
     keeper::wait_until_gone(home)
 }
 
-async fn attend(home: &Home, site: &Site, router: &Rc<Router>) -> Result<LinkError> {
-    let (socket, outbox) = (Socket::new(keeper::connect_or_start(home)?)?, Outbox::default());
+async fn attend(connection: Result<UnixStream>, site: &Site, router: &Rc<Router>) -> Result<LinkError> {
+    let (socket, outbox) = (Socket::new(connection?)?, Outbox::default());
     outbox.post(&ToKeeper::Site(site.clone()), &[], None);
     router.reporter.do_send(ReporterMessage::Keeper(Some(outbox.clone())));
     let (closed, reason) = oneshot::channel();

@@ -155,8 +155,11 @@ impl Node {
         let Self { home, config, private, .. } = self;
         self.stop_on_request()?;
         let scrapes = self.metrics_port()?;
+        step_server::topology::refresh(home, *private);
         let recorder = metrics::install()?;
         let (identity, cluster_port) = founding::establish(self).await?;
+        // It starts while the store is read.
+        let keeper = keeper::connect_or_start(home);
         let (name, address) = (identity.name.clone(), cluster_port.local_addr()?);
         let only_user = (!geteuid().is_root()).then(|| geteuid().as_raw());
         let declared = Declared {
@@ -237,7 +240,7 @@ impl Node {
             addresses: reachable_at(address).iter().map(SocketAddr::ip).collect(),
             private: *private,
         };
-        actix::spawn(keeper_link::maintain(home.clone(), site.clone(), router.clone()));
+        actix::spawn(keeper_link::maintain(keeper, home.clone(), site.clone(), router.clone()));
         actix::spawn(renewal::maintain(credentials.clone()));
         actix::spawn(credentials.keep_saved(home.clone()));
         actix::spawn(peers.listen(tokio::net::TcpListener::from_std(cluster_port)?));
@@ -246,7 +249,6 @@ impl Node {
         let clients = home::listen(&home.socket(), 0o666)
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
         actix::spawn(sessions::listen(tokio::net::UnixListener::from_std(clients)?, name, router));
-        actix::spawn(step_server::topology::refresh(home.clone()));
         Ok(site)
     }
 

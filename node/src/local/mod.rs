@@ -27,7 +27,6 @@ use crate::sys::{self, Signals};
 
 pub const MAX_HOSTS: u32 = 1024;
 const READY_WITHIN: Duration = Duration::from_secs(120);
-const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// For an `srun` whose input has ended. One that has not got its step yet would wait on.
 const SRUN_ENDS_WITHIN: Duration = Duration::from_secs(20);
 
@@ -195,11 +194,12 @@ impl LocalCluster {
             if began.elapsed() >= SRUN_ENDS_WITHIN {
                 return send(SIGTERM, &srun);
             }
-            std::thread::sleep(LOOK_EVERY);
+            pause(began);
         }
     }
 
     fn wait_for<T>(&mut self, mut condition: impl FnMut(&Self) -> Result<Option<T>>) -> Result<T> {
+        let began = Instant::now();
         loop {
             self.check_srun()?;
             for (home, agent) in &mut self.agents {
@@ -219,7 +219,7 @@ impl LocalCluster {
                 "the private cluster was not ready within {} s",
                 READY_WITHIN.as_secs()
             );
-            std::thread::sleep(LOOK_EVERY);
+            pause(began);
         }
     }
 }
@@ -231,6 +231,12 @@ struct Host<'a> {
     gpus: Option<String>,
     listen: SocketAddr,
     config: Option<&'a Path>,
+}
+
+/// Between two looks. It adds little to a short wait, and takes little from a long one.
+fn pause(waiting_since: Instant) {
+    let pause = waiting_since.elapsed() / 32;
+    std::thread::sleep(pause.clamp(Duration::from_micros(200), Duration::from_millis(20)));
 }
 
 fn temporary_folder() -> Result<TempDir> {
