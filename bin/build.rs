@@ -1,6 +1,17 @@
-//! `cargo install --git` does not read `.cargo/config.toml`, and no crate can set another's environment.
-
 fn main() {
+    link_the_unwinder();
+    check_the_environment();
+}
+
+/// Loading libgcc_s would be a twentieth of what a submission takes.
+fn link_the_unwinder() {
+    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "gnu") {
+        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+    }
+}
+
+/// `cargo install --git` does not read `.cargo/config.toml`, and no crate can set another's environment.
+fn check_the_environment() {
     for (name, value, cost) in [
         ("AWS_LC_SYS_NO_JITTER_ENTROPY", "1", "agents start more slowly"),
         ("LIBSQLITE3_FLAGS", "-DHAVE_FDATASYNC", "the store writes more for each commit"),

@@ -3,8 +3,8 @@
 use std::backtrace::{Backtrace, BacktraceStatus};
 
 use clap::ValueEnum;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, ParseError, Targets};
+use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum LogFormat {
@@ -15,14 +15,17 @@ pub enum LogFormat {
 }
 
 pub fn start(format: LogFormat) {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false);
+    let wanted = wanted_targets();
+    let filter = wanted.as_ref().and_then(|parsed| parsed.as_ref().ok()).cloned();
+    let filter = filter.unwrap_or(Targets::new().with_default(LevelFilter::INFO));
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let filtered = tracing_subscriber::registry().with(filter);
     match format {
-        LogFormat::Text => log.with_target(false).init(),
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => filtered.with(log.with_target(false)).init(),
+        LogFormat::Json => filtered.with(log.json().flatten_event(true).with_span_list(false)).init(),
+    }
+    if let Some(Err(error)) = wanted {
+        tracing::warn!("RUST_LOG is ignored: {error}");
     }
     std::panic::set_hook(Box::new(|panic| {
         let backtrace =
@@ -35,4 +38,11 @@ pub fn start(format: LogFormat) {
             "panic"
         );
     }));
+}
+
+/// Not an `EnvFilter`, whose Unicode tables the loader would relocate for every command.
+fn wanted_targets() -> Option<Result<Targets, ParseError>> {
+    let text = std::env::var("RUST_LOG").ok()?;
+    let directives = Vec::from_iter(text.split(',').map(str::trim).filter(|part| !part.is_empty()));
+    (!directives.is_empty()).then(|| directives.join(",").parse())
 }
