@@ -21,6 +21,13 @@ pub struct Definition {
     pub program: Option<Arc<Program>>,
 }
 
+impl Definition {
+    /// It must end with its host's lease, since it may then be run elsewhere.
+    pub fn is_leased(&self) -> bool {
+        self.record.spec.rerun
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Precedes a job's launches, so that an array's program travels once.

@@ -9,6 +9,19 @@ pub fn processors() -> u32 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
 }
 
+/// Without its domain.
+pub fn machine_name() -> String {
+    without_domain(&rustix::system::uname().nodename().to_string_lossy()).into()
+}
+
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    without_domain(one).eq_ignore_ascii_case(without_domain(other))
+}
+
+fn without_domain(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
+
 pub fn uptime() -> Uptime {
     Uptime(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
 }

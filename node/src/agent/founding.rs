@@ -72,10 +72,7 @@ pub(super) async fn establish(node: &Node) -> Result<(Identity, TcpListener)> {
 }
 
 fn chosen_name(node: &Node) -> Result<HostName> {
-    let machine = || {
-        let name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-        name.split('.').next().unwrap_or_default().parse().context("name this host with --name")
-    };
+    let machine = || crate::hardware::machine_name().parse().context("name this host with --name");
     node.config.name.clone().map_or_else(machine, Ok)
 }
 

@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tracing::warn;
 
 use super::program::{Program, check_path};
+use crate::hardware::{is_same_host, machine_name};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const MAX_LINES: usize = 16 * MAX_LOAD_VALUES;
@@ -118,9 +119,7 @@ impl Sensor {
 
     /// Sensors print what `hostname` says, with or without a domain.
     fn is_mine(&self, host: &str) -> bool {
-        let short = |name: &str| name.split('.').next().map(str::to_lowercase);
-        let machine = nix::unistd::gethostname().unwrap_or_default();
-        [self.host.as_str(), &machine.to_string_lossy()].map(short).contains(&short(host))
+        is_same_host(host, self.host.as_str()) || is_same_host(host, &machine_name())
     }
 
     fn warn_once(&mut self, trouble: String) {

@@ -128,7 +128,7 @@ impl Steward {
 
     pub fn spawn(&mut self, grant: Arc<Grant>, work: Work) {
         let (unit, mut tree) = (Unit { attempt: grant.attempt, role: work.role() }, Tree::default());
-        let is_leased = grant.is_leased() && unit.role.is_tenant();
+        let is_leased = grant.definition.is_leased() && unit.role.is_tenant();
         let started = self.prepare(grant, work, &mut tree).and_then(|launch| {
             let thread = self.chores.spawners.reserve().map_err(|error| unprepared("a thread", &error))?;
             let (birth, doorbell, notes) =

@@ -8,6 +8,7 @@ use fairing_messages::step::Variable;
 
 use super::native;
 use super::pmix::Pmix;
+use crate::hardware::{is_same_host, machine_name};
 use crate::job_environment::{
     ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY, host_file,
 };
@@ -36,12 +37,7 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
         }
     };
     // These files are named after the machine, so hosts that share one would share them.
-    let is_machine = nix::unistd::gethostname().is_ok_and(|machine| {
-        let machine = machine.to_string_lossy();
-        [&*machine, machine.split('.').next().unwrap_or_default()]
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(site.name.as_str()))
-    });
+    let is_machine = is_same_host(&machine_name(), site.name.as_str());
     for name in [
         "OMPI_MCA_btl_vader_backing_directory",
         "OMPI_MCA_osc_sm_backing_directory",

@@ -59,11 +59,6 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// It must end with its host's lease, since it may then be run elsewhere.
-    pub fn is_leased(&self) -> bool {
-        self.definition.record.spec.rerun
-    }
-
     pub fn memory_limit(&self) -> Option<u64> {
         Some(self.memory)
             .filter(|&limit| limit > 0 && !self.definition.record.spec.resources.may_exceed_memory)

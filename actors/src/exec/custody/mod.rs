@@ -156,7 +156,7 @@ impl Custody {
 
     fn admit(&mut self, waiting: Waiting, now: Now) {
         let attempt = waiting.launch.attempt;
-        if waiting.definition.record.spec.rerun && self.lease.is_none_or(|until| until <= now.uptime) {
+        if waiting.definition.is_leased() && self.lease.is_none_or(|until| until <= now.uptime) {
             return self.end(attempt, self.lease_lost().into(), Usage::default());
         }
         match self.rules.for_launch() {
@@ -314,7 +314,7 @@ impl Custody {
 
     pub fn check_lease(&mut self, now: Now) {
         if self.lease.take_if(|until| *until <= now.uptime).is_some() {
-            self.kill_all(|definition| definition.record.spec.rerun, self.lease_lost(), now.instant);
+            self.kill_all(Definition::is_leased, self.lease_lost(), now.instant);
         }
     }
 

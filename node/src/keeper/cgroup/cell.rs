@@ -40,7 +40,7 @@ struct Tracker {
 impl Cgroups {
     pub fn cell(&mut self, grant: &Grant) -> io::Result<Cell> {
         let mut name = self.name(&format!("job-{}", grant.attempt.task.job));
-        name.extend(grant.is_leased().then_some(LEASED));
+        name.extend(grant.definition.is_leased().then_some(LEASED));
         let mut cell = Cell::default();
         self.build(&mut cell, &name, grant).inspect_err(|_| _ = cell.destroy())?;
         Ok(cell)
