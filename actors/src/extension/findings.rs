@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fairing_messages::host::{Fault, Load, MAX_LOAD_VALUES};
+use fairing_messages::host::{Fault, Load, MAX_LOAD_VALUES, SILENT_SENSORS};
 use itertools::Itertools;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -53,8 +53,9 @@ impl Findings {
                     reason.map(|reason| reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into())
             }
             Finding::Started => say.is_awaited = false,
-            // Its values would go stale, but its objection may well still hold.
-            Finding::Fell => say.load.clear(),
+            // Its values would go stale, but their thresholds and its objection may well still hold.
+            Finding::Fell if say.load.is_empty() => {}
+            Finding::Fell => say.load = [(SILENT_SENSORS.into(), 1.0)].into(),
         }
         false
     }
@@ -93,7 +94,11 @@ mod tests {
         findings.note("b", Finding::Objection(None));
         assert_eq!(findings.load(), [("x".into(), 2.0)].into());
         findings.note("a", Finding::Fell);
-        assert_eq!((findings.load(), findings.verdict()), (Load::new(), objection("a", &"é".repeat(128))));
+        assert_eq!(findings.load(), [(SILENT_SENSORS.into(), 1.0)].into());
+        assert_eq!(findings.verdict(), objection("a", &"é".repeat(128)));
+        findings.note("a", Finding::Load(Load::new()));
+        findings.note("b", Finding::Fell);
+        assert_eq!(findings.load(), Load::new());
         findings.retain(|name| name != "a");
         assert_eq!(findings.verdict(), None);
     }
