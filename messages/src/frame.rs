@@ -5,7 +5,7 @@
 //! Numbers are little-endian.
 
 /// The version of everything on the wire.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MAGIC: [u8; 4] = *b"FAIR";
 pub const PREAMBLE_LEN: usize = 8;

@@ -33,7 +33,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use fairing_actors::endpoint::LinkError;
 use fairing_actors::exec::custody::{Custody, Effect, Event, Now};
+use fairing_messages::frame::FrameError;
 use fairing_messages::job::User;
 use fairing_messages::keeper::ToKeeper;
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -106,6 +108,8 @@ struct Keeper {
     custody: Custody,
     steward: Steward,
     has_met_agent: bool,
+    /// The agent has been upgraded, and only the next keeper can tell it how the jobs have ended.
+    is_outdated: bool,
     shut_down_by: Option<Instant>,
 }
 
@@ -144,6 +148,7 @@ pub fn main(wording: Wording) -> Result<()> {
         custody,
         steward,
         has_met_agent: false,
+        is_outdated: false,
         shut_down_by: None,
     };
     keeper.run()?;
@@ -192,7 +197,9 @@ impl Keeper {
                 now.instant,
             );
 
-            let is_needless = self.has_met_agent && self.agent.is_none() && self.custody.is_empty();
+            let is_needless = self.has_met_agent
+                && self.agent.is_none()
+                && if self.is_outdated { self.custody.is_idle() } else { self.custody.is_empty() };
             if is_needless || self.shut_down_by.is_some_and(|by| by <= now.instant || self.custody.is_idle())
             {
                 // One last write, so that the agent hears how its jobs ended.
@@ -242,16 +249,17 @@ impl Keeper {
         agent.read();
         // Another agent may have come to share the machine.
         self.custody.on_event(Event::Able(self.steward.able()), now);
-        loop {
+        let failure = loop {
             match agent.next_message() {
                 Ok(Some((message, _))) if self.shut_down_by.is_none() => {
                     self.custody.on_message(message, now)
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return Ok(()),
-                Err(_) => break,
+                Err(failure) => break failure,
             }
-        }
+        };
+        self.is_outdated = matches!(failure, LinkError::Frame(FrameError::Version(_)));
         self.agent = None;
         self.custody.forget_definitions();
         self.perform()?;

@@ -144,6 +144,24 @@ fn an_end_that_is_not_stored_yet_outlasts_its_keeper() {
 }
 
 #[test]
+fn a_keeper_that_its_agent_has_outgrown_finishes_its_jobs_and_makes_way() {
+    let mut cluster = Cluster::start(1, 1);
+    let id = cluster.fairing("submit").sh("touch up; await go; exit 17").id();
+    cluster.await_file("up");
+    cluster.agent_mut("n1").stop();
+    let mut newer = UnixStream::connect(cluster.agent("n1").folder().join("private/keeper.sock")).unwrap();
+    let mut preamble = fairing_messages::frame::preamble();
+    preamble[4] += 1;
+    newer.write_all(&preamble).unwrap();
+    newer.read_to_end(&mut Vec::new()).unwrap();
+    cluster.touch("go");
+    wait_until("the keeper to end", || cluster.processes().is_empty());
+    cluster.restart("n1");
+    assert_eq!(cluster.await_state(id, "failed").exit_code, Some(17));
+    cluster.await_idle();
+}
+
+#[test]
 fn a_brief_fault_does_not_fail_a_whole_array() {
     let cluster = Cluster::start(1, 1);
     let spool = cluster.agent("n1").folder().join("spool");
