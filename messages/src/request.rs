@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -101,6 +102,33 @@ pub struct StepWish {
     pub not_hosts: Option<HostList>,
     /// It is placed as if the job had no other steps, and they as if it were not there.
     pub overlap: bool,
+    /// In the place of `wish.gpus`, where the count on a host follows from its ranks.
+    pub gpu_ratio: Option<GpuRatio>,
+    /// The step of the rank that asks. Its GPUs are the first choice.
+    pub parent: Option<StepId>,
+}
+
+/// So many GPUs for so many ranks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GpuRatio {
+    pub gpus: NonZeroU32,
+    pub ranks: NonZeroU32,
+}
+
+impl GpuRatio {
+    pub fn new(gpus: u32, ranks: u32) -> Option<Self> {
+        Some(Self { gpus: NonZeroU32::new(gpus)?, ranks: NonZeroU32::new(ranks)? })
+    }
+
+    pub fn gpus_for(self, ranks: u32) -> u32 {
+        let gpus = (u64::from(ranks) * u64::from(self.gpus.get())).div_ceil(self.ranks.get().into());
+        gpus.try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn ranks_on(self, gpus: u32) -> u32 {
+        let ranks = u64::from(gpus) * u64::from(self.ranks.get()) / u64::from(self.gpus.get());
+        ranks.try_into().unwrap_or(u32::MAX)
+    }
 }
 
 /// A step's part of its job.

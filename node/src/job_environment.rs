@@ -21,6 +21,7 @@ pub(crate) const SIZE: &str = "FAIRING_SIZE";
 pub(crate) const LOCAL_RANK: &str = "FAIRING_LOCAL_RANK";
 pub(crate) const HOST_COUNT: &str = "FAIRING_HOST_COUNT";
 pub(crate) const ADDRESSES: &str = "FAIRING_ADDRESSES";
+pub(crate) const STEP: &str = "FAIRING_STEP";
 pub(crate) const STEP_SOCKET: &str = "FAIRING_STEP_SOCKET";
 pub(crate) const TEMPORARY: &str = "TMPDIR";
 /// The names of the variables that Fairing added, so that they need not reach the next job.

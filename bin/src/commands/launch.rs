@@ -60,7 +60,7 @@ fn step_wish(asked: Alteration, overlap: bool) -> Result<StepWish> {
             "inside a job this is a step, and {option} is for whole jobs; unset FAIRING_JOB_ID to run as a new job"
         );
     }
-    Ok(StepWish { wish, hosts: needs.hosts, not_hosts: needs.not_hosts, overlap })
+    Ok(StepWish { wish, hosts: needs.hosts, not_hosts: needs.not_hosts, overlap, ..StepWish::default() })
 }
 
 pub fn run(options: Run) -> Result<u8> {

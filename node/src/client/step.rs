@@ -138,6 +138,8 @@ impl Client {
         step: Step,
     ) -> Result<Outcome> {
         let (task, id, time_limit) = (allocation.attempt.task, new_step_id(), wish.wish.time);
+        wish.parent =
+            std::env::var(crate::job_environment::STEP).ok().and_then(|id| id.parse().ok()).map(StepId);
         // A rank that waited for the slots of its own step would wait for ever.
         wish.overlap |= std::env::var_os(crate::job_environment::RANK).is_some();
         let hold = |placement| JobRequest::Step(allocation.attempt, StepRequest::Hold(id, placement));

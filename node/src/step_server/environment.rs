@@ -10,7 +10,7 @@ use super::native;
 use super::pmix::Pmix;
 use crate::hardware::{is_same_host, machine_name};
 use crate::job_environment::{
-    ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP_SOCKET, TEMPORARY, host_file,
+    ADDRESSES, Added, HOST_COUNT, LOCAL_RANK, RANK, SIZE, STEP, STEP_SOCKET, TEMPORARY, host_file,
 };
 
 pub const PMI_DESCRIPTOR: u32 = 3;
@@ -26,6 +26,7 @@ pub fn for_step(briefing: &Briefing, host: u32) -> Added {
     added.set(ADDRESSES, site.addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(","));
     added.set(HOST_COUNT, layout.host_count().to_string());
     added.set(SIZE, layout.size().to_string());
+    added.set(STEP, plan.outline.id.0.to_string());
     added.set(STEP_SOCKET, native::socket_path(briefing));
     if !plan.manner.lacks_pmi {
         offer_pmi(briefing, &mut added);

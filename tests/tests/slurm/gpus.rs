@@ -20,6 +20,10 @@ fn tasks_are_bound_as_the_step_or_else_its_job_says() {
         ("salloc -Q -n2 --gpus-per-task=1 srun --gres=none", "0: 1:"),
         ("salloc -Q -n2 --gres=gpu:4 --gpu-bind=single:1 srun", "0:0 1:1"),
         ("salloc -Q -N2 --gres=gpu:4 srun --gpus=6", "0:0,1,2 1:0,1,2"),
+        ("salloc -Q -n5 --gres=gpu:4 srun --gpus-per-task=1", "0:0 1:1 2:2 3:3 4:0"),
+        ("salloc -Q -n5 --gres=gpu:4 srun --ntasks-per-gpu=1", "0:0 1:1 2:2 3:3 4:0"),
+        ("salloc -Q -n5 --gres=gpu:4 srun -n4 --gpus=4", "0:0,1,2,3 1:0,1,2,3 2:0,1,2,3 3:0,1,2,3"),
+        ("srun -n2 --gres=gpu:2 --gpu-bind=map_gpu:3,2", "0:1 1:0"),
     ] {
         let run = cluster.shell(format!("{launcher} {SHOW}")).run().exits(0);
         assert_eq!(run.sorted_lines().join(" "), expected, "{launcher}");
@@ -36,7 +40,7 @@ fn steps_that_run_side_by_side_have_their_own_and_wait_for_them() {
     let cluster = Cluster::start_with(1, 4, |host| host.config("gpus = 2"));
     cluster
         .write("step.sh", "echo $SLURM_GPUS_ON_NODE $CUDA_VISIBLE_DEVICES >new$1; mv new$1 $1; await $1.go");
-    let script = "srun -n1 -G1 sh step.sh a & await a; srun -n1 -G1 sh step.sh b & await b
+    let script = "srun -n1 -G1 sh step.sh a & await a; srun -n1 -G1 srun -G1 sh step.sh b & await b
         srun -n1 -G1 sh step.sh c; wait";
     cluster.write("job.sh", format!("#!/bin/sh\n{script}"));
     cluster.touch("out");

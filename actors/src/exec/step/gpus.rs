@@ -14,8 +14,8 @@ pub fn for_rank(plan: &Plan, job: &[u32], host: u32, local_rank: u32) -> Vec<u32
         }
         GpuBinding::SharedBy(ranks) => at == rank / ranks.get() as usize % count,
         GpuBinding::Masks(masks) => {
-            let mask = masks.iter().cycle().nth(rank);
-            mask.and_then(|mask| mask.checked_shr(at as u32)).is_some_and(|bits| bits & 1 == 1)
+            let mask = masks.iter().cycle().nth(rank).copied().unwrap_or(0);
+            (at..u64::BITS as usize).step_by(count).any(|bit| mask >> bit & 1 == 1)
         }
     };
     // The plan is the user's word, and the job's list is the manager's.

@@ -101,7 +101,13 @@ impl Queue {
                 steps.claim(*held.insert(step), ticket.clone(), placement);
                 Ok(())
             }
-            StepRequest::Place(_, wish) if wish.overlap => alone(&wish).map(|placement| placed = placement),
+            StepRequest::Place(_, wish) if wish.overlap => alone(&wish).map(|anywhere| {
+                let parent = wish.parent.and_then(|parent| steps.claims.get(&parent));
+                let parents = HashSet::<_>::from_iter(parent.into_iter().flat_map(|(_, part)| gpus_of(part)));
+                let is_foreign = |host: &HostName, gpu| !parents.contains(&(host.clone(), gpu));
+                let within = place_step(&resources, &running.record.seats, |_| 0, is_foreign, &wish);
+                placed = within.ok().flatten().or(anywhere);
+            }),
             StepRequest::Place(step, wish) => alone(&wish).map(|_| {
                 // The answer to an earlier request may have been lost.
                 steps

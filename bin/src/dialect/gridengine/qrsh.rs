@@ -84,7 +84,7 @@ fn inherit(parsed: &Parsed) -> Result<u8> {
     }
 
     let wish = Wish { ranks: Some(1), cpus: Some(1), ..Wish::default() };
-    let wish = StepWish { wish, hosts: Some(hosts), not_hosts: None, overlap: true };
+    let wish = StepWish { wish, hosts: Some(hosts), overlap: true, ..StepWish::default() };
     let mut client = connect()?;
     match client.run_step(task, wish, step(program, wants_terminal(parsed, false)?, |_, _, _| ())) {
         Err(ClientError::Refused(Refusal::StepTooBig(job, _))) => {

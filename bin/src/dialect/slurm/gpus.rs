@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use anyhow::Result;
+use fairing_messages::request::GpuRatio;
 use fairing_messages::step::GpuBinding;
 
 use super::arguments::{Given, items};
@@ -32,6 +33,19 @@ pub fn on_each_node(given: &Given, tasks: u32, nodes: u32) -> Result<Option<u32>
         _ => generics.iter().find(|generic| generic.name == "gpu").map(|gpu| gpu.count),
     });
     Ok(counted.or(generic).or(given.count("ntasks-per-gpu")?.map(|each| tasks.div_ceil(each))))
+}
+
+/// For a step, whose nodes may get unequal numbers of tasks. It has `packed` tasks, unless they are spread.
+pub fn ratio(given: &Given, packed: Option<u32>) -> Result<Option<GpuRatio>> {
+    let option = given.latest(&COUNTS).unwrap_or_default();
+    Ok(match (option, given.read(option, values::typed_count)?) {
+        ("gpus-per-task", Some((_, count))) => GpuRatio::new(count, 1),
+        ("gpus", Some((_, count))) => packed.and_then(|tasks| GpuRatio::new(count, tasks)),
+        (_, None) if !given.has("gres") => {
+            given.count("ntasks-per-gpu")?.and_then(|each| GpuRatio::new(1, each))
+        }
+        _ => None,
+    })
 }
 
 pub fn binding(given: &Given) -> Result<GpuBinding> {

@@ -287,7 +287,10 @@ fn step_wish(given: &Given, job: &Granted) -> Result<(StepWish, bool)> {
         (wish.ranks, wish.hosts, wish.cpus) = (Some(ranks), is_spread.then_some(hosts), Some(cpus));
     }
     let overlap = given.has("overlap") || starts_mpi_daemons(given);
-    let wish = StepWish { wish, hosts: asked.needs.hosts, not_hosts: asked.needs.not_hosts, overlap };
+    let gpu_ratio = gpus::ratio(given, wish.ranks.filter(|_| wish.hosts.is_none()))?;
+    wish.gpus = wish.gpus.filter(|_| gpu_ratio.is_none());
+    let (hosts, not_hosts) = (asked.needs.hosts, asked.needs.not_hosts);
+    let wish = StepWish { wish, hosts, not_hosts, overlap, gpu_ratio, parent: None };
     Ok((wish, is_whole && !whole.is_exclusive))
 }
 
