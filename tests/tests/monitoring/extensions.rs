@@ -93,7 +93,7 @@ fn load_sensors_speak_grid_engines_protocol() {
     let silence = "users has a threshold but no value, since a load sensor is silent";
     cluster.await_host("n1", "draining", silence);
     let job = cluster.fairing("submit -- true").id();
-    cluster.await_why(job, silence);
+    cluster.await_why(job, "a host that is not up");
     // The two other sensors stay silent, but no threshold needs them.
     cluster.write("users", "4");
     fs::remove_file(cluster.path("die")).unwrap();
