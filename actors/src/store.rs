@@ -1,5 +1,6 @@
 //! The port through which every durable change goes, as ordered batches.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -43,7 +44,13 @@ pub trait Store: Send + Sync {
     fn list(&self, query: Query) -> oneshot::Receiver<Result<Draft, String>>;
 
     fn usage(&self, query: UsageQuery) -> oneshot::Receiver<Result<Tally, String>>;
+
+    /// Leaves out the jobs that are not on record.
+    fn arrays(&self, jobs: BTreeSet<JobId>) -> oneshot::Receiver<Result<Arrays, String>>;
 }
+
+/// The indexes of each job's tasks. One that is no array has none.
+pub type Arrays = BTreeMap<JobId, IndexSet>;
 
 /// A page as the store knows it, with what the queue is to be asked about.
 #[derive(Default)]

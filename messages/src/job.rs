@@ -180,6 +180,9 @@ pub struct JobSpec {
     pub array: Option<Array>,
     pub needs: Option<Box<Needs>>,
     pub after: Vec<Dependency>,
+    /// It waits until its owner has no earlier job of its name.
+    #[serde(default)]
+    pub is_singleton: bool,
     /// Among the jobs of one share, the higher goes first.
     pub priority: i32,
     pub begin: Option<Timestamp>,

@@ -85,6 +85,8 @@ pub enum JobRequest {
     /// Ends a foreground job.
     Finish(JobId, Outcome),
     Shares(ShareRequest),
+    /// Those that this user may charge, or else all.
+    Projects(Option<String>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -253,6 +255,7 @@ pub enum Reply {
     Token(Token),
     Checkup(Checkup),
     Shares(Result<ShareReply, ShareError>),
+    Projects(BTreeSet<String>),
 }
 
 /// The manager's.
@@ -301,6 +304,8 @@ pub enum Obstacle {
     /// All that wait have been set aside, and the first for this exit status.
     SetAside(u8),
     Dependency(Dependency),
+    /// An earlier job of its owner's has its name.
+    Namesake,
     Begin(Timestamp),
     ArrayLimit(u32),
     Quota(Excess),
@@ -336,12 +341,20 @@ pub struct Excess {
     pub limit: u64,
     pub held: u64,
     pub wanted: u64,
+    /// There would be room, but for what this job is waiting for.
+    pub kept_for: Option<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Holder {
     User(String),
     Project(String),
+}
+
+impl Holder {
+    pub fn of(job: &JobRecord) -> impl Iterator<Item = Self> + use<> {
+        [Self::User(job.owner.name.clone())].into_iter().chain(job.spec.project.clone().map(Self::Project))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -387,6 +400,8 @@ pub enum Refusal {
     /// With those that there are.
     UnknownQueue(String, Vec<String>),
     QueueIsClosed(String),
+    UnknownProject(String),
+    ProjectIsClosed(String),
     TooLong {
         queue: String,
         most: Duration,

@@ -38,7 +38,7 @@ pub struct UserEntry {
     pub default_project: Option<String>,
 }
 
-/// Grid Engine's record of a project. Only `name` has an effect.
+/// Grid Engine's record of a project. Its two lists name users, and its numbers have no effect.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProjectEntry {
     pub name: String,

@@ -49,6 +49,14 @@ impl Farm {
         Self { now, tasks, standings, passes, queue, script, program, ends, requests, answer }
     }
 
+    /// The host is above a load threshold, or no longer.
+    pub fn set_cooling(&mut self, host: &str, capacity: Capacity, is_cooling: bool) {
+        let keeper = (!is_cooling).then_some(KeeperId(1, 1));
+        let status = HostStatus { capacity, keeper, is_cooling, ..HostStatus::default() };
+        self.queue.on_host(&host.parse().unwrap(), HostEvent::Changed(status), self.now);
+        self.settle();
+    }
+
     /// As user `uN`. A scheduling pass follows.
     pub fn ask(&mut self, uid: u32, request: JobRequest) -> Answer {
         self.requests += 1;

@@ -8,7 +8,7 @@ use fairing_messages::host::Capacity;
 use fairing_messages::job::{After, Array, Dependency, JobSpec, Needs, Resources, State};
 use fairing_messages::request::{Alteration, JobRequest, Refusal, Reply, Target};
 use fairing_messages::{JobId, Size, TaskId, Timestamp};
-use fairing_tests::farm::Farm;
+use fairing_tests::farm::{Farm, Script};
 use proptest::prelude::*;
 
 const fn seconds(count: u64) -> Duration {
@@ -209,6 +209,78 @@ fn a_job_cannot_be_moved_into_a_project_that_has_its_fill() {
     assert_eq!(farm.start_of(moved), Some(100));
 }
 
+fn with_slots_for_each_user(most: u64, script: Script) -> Farm {
+    let users = [("default".into(), Quota { slots: Some(most), ..Quota::default() })].into();
+    Farm::new(
+        hosts(&[16]),
+        Rules { limits: Limits { users, ..Limits::default() }, ..Rules::default() },
+        script,
+    )
+}
+
+#[test]
+fn smaller_jobs_under_one_limit_do_not_starve_a_wide_one() {
+    for limit in [None, Some(60), Some(86_400)] {
+        let length = |task: TaskId| (seconds(20 + u64::from(task.index * 7 % 31)), true);
+        let mut farm = with_slots_for_each_user(4, Box::new(length));
+        let small = farm.submit(1, array(1_000_000, job(1, limit))).unwrap();
+        farm.run_until(at(100));
+        let wide = farm.submit(1, JobSpec { priority: 1, ..job(4, None) }).unwrap();
+        let others = farm.submit(2, job(4, None)).unwrap();
+        farm.run_until(at(2000));
+        assert_eq!(farm.start_of(others), Some(100));
+        assert!(farm.start_of(wide).is_some_and(|start| start < 800), "{limit:?}: {:?}", farm.start_of(wide));
+        assert!(farm.standings[&small].succeeded > 100, "the small jobs go on afterwards");
+    }
+}
+
+#[test]
+fn a_claim_on_a_limit_yields_to_what_is_brief_or_urgent_and_ends_with_its_job() {
+    let mut farm = with_slots_for_each_user(4, Box::new(|_| (seconds(100), true)));
+    let urgent = JobSpec { priority: 1, ..job(1, None) };
+    let [_, wide, long, brief, urgent] =
+        [job(1, Some(100)), job(4, None), job(1, Some(101)), job(1, Some(100)), urgent]
+            .map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(7));
+    assert_eq!([long, brief, urgent].map(|id| farm.start_of(id)), [None, Some(0), Some(0)]);
+    farm.ask(1, JobRequest::Cancel(vec![wide.into()])).unwrap();
+    assert_eq!(farm.start_of(long), Some(7));
+}
+
+#[test]
+fn a_wide_job_keeps_its_reservation_while_its_hosts_are_above_a_load_threshold() {
+    let mut farm = farm(&[2, 2], &[10, 50, 10]);
+    let [_, _, wide, small] = [job(2, None), job(2, None), job(4, None), array(100, job(1, None))]
+        .map(|spec| farm.submit(1, spec).unwrap());
+    for (time, host, is_cooling) in [(1, "n1", true), (2, "n2", true), (30, "n1", false), (90, "n2", false)] {
+        farm.run_until(at(time));
+        farm.set_cooling(host, hosts(&[2]).remove(0), is_cooling);
+    }
+    farm.run_until(at(1000));
+    assert_eq!([wide, small].map(|id| farm.start_of(id)), [90, 100].map(Some));
+}
+
+#[test]
+fn a_singleton_waits_for_every_earlier_job_of_its_name_and_owner() {
+    let mut farm = farm(&[8], &[10]);
+    let singleton = || JobSpec { is_singleton: true, ..job(1, None) };
+    let [_, cancelled, second, renamed, third, others] = [
+        (1, job(1, None)),
+        (1, singleton()),
+        (1, singleton()),
+        (1, singleton()),
+        (1, singleton()),
+        (2, singleton()),
+    ]
+    .map(|(uid, spec)| farm.submit(uid, spec).unwrap());
+    farm.ask(1, JobRequest::Cancel(vec![cancelled.into()])).unwrap();
+    farm.run_until(at(3));
+    let change = Alteration { name: Some("other".into()), ..Alteration::default() };
+    farm.ask(1, JobRequest::Alter(vec![renamed.into()], change.into())).unwrap();
+    farm.run_until(at(100));
+    assert_eq!([others, renamed, second, third].map(|id| farm.start_of(id)), [0, 3, 10, 20].map(Some));
+}
+
 #[test]
 fn priority_and_start_time_can_be_changed() {
     let mut farm = farm(&[1], &[10]);
@@ -272,7 +344,14 @@ fn specs() -> impl Strategy<Value = (u32, JobSpec)> {
         let after = after
             .into_iter()
             .map(|(job, index, after)| Dependency { on: Target { job: JobId(job), index }, after });
-        (uid, array(3, JobSpec { resources, needs, after: after.collect(), ..JobSpec::default() }))
+        let (project, priority) = ((ranks % 2 == 0).then(|| "p".into()), (memory % 2) as i32);
+        (
+            uid,
+            array(
+                3,
+                JobSpec { resources, needs, project, priority, after: after.collect(), ..JobSpec::default() },
+            ),
+        )
     })
 }
 
@@ -287,8 +366,12 @@ fn site() -> Rules {
             .into(),
         consumables: [("licence".into(), 3)].into(),
         limits: Limits {
-            users: [("u1".into(), Quota { running: Some(2), ..Quota::default() })].into(),
-            ..Limits::default()
+            users: [
+                ("u1".into(), Quota { running: Some(2), ..Quota::default() }),
+                ("u2".into(), Quota { slots: Some(7), ..Quota::default() }),
+            ]
+            .into(),
+            projects: [("p".into(), Quota { slots: Some(8), ..Quota::default() })].into(),
         },
         ..Rules::default()
     }

@@ -2,6 +2,7 @@
 
 mod actor;
 mod admission;
+mod authority;
 mod checkup;
 mod directory;
 mod exec_host;
@@ -11,6 +12,7 @@ mod simulation;
 
 pub use actor::{HostActor, HostContext, HostEvents, HostMessage};
 pub use admission::Refused;
+pub use authority::Speaker;
 pub use checkup::{CheckupMessage, Checkups, MAX_CHECKUPS};
 pub use directory::Directory;
 pub use exec_host::{Assignment, Effect, ExecHost, HostEvent, HostStatus};

@@ -1,9 +1,13 @@
 //! What a submission must look like, whatever state the cluster is in.
 
-use fairing_messages::IndexSet;
-use fairing_messages::job::{JobRecord, JobSpec, Program, Resources};
-use fairing_messages::request::{Invalid, Limit, Refusal, Submission};
+use std::collections::BTreeSet;
+
+use fairing_messages::job::{After, Array, Dependency, JobSpec, Program, Resources};
+use fairing_messages::request::{Invalid, Limit, Refusal, Submission, Target};
 use fairing_messages::step::MAX_RANKS;
+use fairing_messages::{JobId, TaskId};
+
+use crate::store::Arrays;
 
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
 pub const MAX_SLOTS: u32 = 1 << 20;
@@ -15,6 +19,8 @@ pub const MAX_ARRAY_TASKS: usize = 100_000_000;
 const MAX_NOTE_BYTES: usize = 64 << 10;
 const MAX_NEEDS: usize = 256;
 const MAX_DEPENDENCIES: usize = 100_000;
+/// Each of them may have to be looked at when the job is submitted.
+const MAX_TASKS_ONE_BY_ONE: usize = 4_000_000;
 
 pub(super) fn at_most(what: Limit, size: usize, limit: usize) -> Result<(), Refusal> {
     if size <= limit { Ok(()) } else { Err(Refusal::OverLimit { what, limit: limit as u64 }) }
@@ -32,13 +38,28 @@ pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
     at_most(Limit::Ranks, ranks as usize, MAX_RANKS as usize)
 }
 
-/// Each of these tasks can follow a task of the other job only if that has its index.
-pub fn check_tasks_match(own: &IndexSet, other: &JobRecord) -> Result<(), Refusal> {
-    let covers = |theirs: &IndexSet| theirs == own || own.iter().all(|index| theirs.contains(index));
-    require(
-        other.spec.array.as_ref().is_some_and(|array| covers(&array.indexes)),
-        Invalid::TaskByTask(other.id),
-    )
+/// The jobs whose tasks the job's dependencies name.
+pub(super) fn arrays_followed(spec: &JobSpec) -> BTreeSet<JobId> {
+    let followed = spec.after.iter().take(MAX_DEPENDENCIES);
+    followed
+        .filter(|one| one.on.index.is_some() || one.after == After::EachTask)
+        .map(|one| one.on.job)
+        .collect()
+}
+
+/// Every task that a dependency names must exist. Whether the jobs do is for the queue to say.
+pub(super) fn check_tasks_followed(spec: &JobSpec, arrays: &Arrays) -> Result<(), Refusal> {
+    for &Dependency { on: Target { job, index }, after } in &spec.after {
+        let Some(theirs) = arrays.get(&job) else { continue };
+        if let Some(index) = index.filter(|&index| !theirs.contains(index)) {
+            return Err(Refusal::UnknownTask(TaskId { job, index }));
+        }
+        if let Some(Array { indexes: own, .. }) = spec.array.as_ref().filter(|_| after == After::EachTask) {
+            let mut indexes = own.iter().take(MAX_TASKS_ONE_BY_ONE);
+            require(theirs == own || indexes.all(|index| theirs.contains(index)), Invalid::TaskByTask(job))?;
+        }
+    }
+    Ok(())
 }
 
 /// Of a job whose site's defaults have been filled in.
@@ -67,6 +88,11 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
+    for Dependency { on, .. } in spec.after.iter().filter(|one| one.after == After::EachTask) {
+        let own = spec.array.as_ref().filter(|_| on.index.is_none());
+        let own = own.ok_or(Refusal::Invalid(Invalid::TaskByTask(on.job)))?;
+        at_most(Limit::TasksOneByOne, own.indexes.len() as usize, MAX_TASKS_ONE_BY_ONE)?;
+    }
     if let Some(array) = &spec.array {
         require(!array.indexes.is_empty(), Invalid::Zero)?;
         at_most(Limit::ArrayTasks, array.indexes.len() as usize, MAX_ARRAY_TASKS)?;

@@ -15,7 +15,7 @@ mod tally;
 
 pub use access::{Caller, Policy};
 pub use actor::{Jobs, JobsMessage};
-pub use admission::{MAX_ARRAY_TASKS, MAX_SCRIPT_BYTES, MAX_SLOTS, check_resources, check_tasks_match};
+pub use admission::{MAX_ARRAY_TASKS, MAX_SCRIPT_BYTES, MAX_SLOTS, check_resources};
 pub use dormant::Dormant;
 pub use queue::{Batch, Effect, Queue, RETRY_WINDOW, Survey};
 pub use reception::{Configure, Reception, ReceptionMessage};

@@ -7,11 +7,11 @@ use fairing_messages::HostName;
 use fairing_messages::accounts::MAX_PERIODS;
 use fairing_messages::host::HostRecord;
 use fairing_messages::job::User;
-use fairing_messages::request::{HostChange, Limit, Refusal, Reply, Request};
+use fairing_messages::request::{HostChange, JobRequest, Limit, Refusal, Reply, Request, Submission};
 use tokio::sync::oneshot;
 
-use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, at_most};
-use super::{JobsMessage, Ticket};
+use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, arrays_followed, at_most, check_tasks_followed};
+use super::{Caller, JobsMessage, Ticket};
 use crate::endpoint::{Delivery, LinkEvent, Mail};
 use crate::host::{CheckupMessage, Directory, HostMessage, RosterMessage};
 use crate::settings::Current;
@@ -64,6 +64,7 @@ impl Reception {
             self.store.trouble().map_or(Ok(()), |trouble| Err(Refusal::Store(trouble)))?;
         }
         match request {
+            Request::Job(JobRequest::Submit(submission)) => self.submit(ticket, caller, submission),
             Request::Job(request) => self.jobs.do_send(JobsMessage::Request(ticket, caller, request)),
             Request::Hosts => self.mail.do_send(ticket.answer(Ok(Reply::Hosts(self.hosts.views())))),
             Request::Cluster => {
@@ -86,13 +87,30 @@ impl Reception {
             Request::Token { uses, lifetime } => {
                 self.roster.do_send(RosterMessage::Token { ticket, uses, lifetime })
             }
-            Request::List(query) => self.pass_to_jobs(ticket, self.store.list(query), JobsMessage::Explain),
+            Request::List(query) => self.pass_to_jobs(ticket, self.store.list(query), |ticket, draft| {
+                Ok(JobsMessage::Explain(ticket, draft))
+            }),
             Request::Usage(query) => {
                 at_most(Limit::Periods, query.grouping.periods.len(), MAX_PERIODS)?;
-                self.pass_to_jobs(ticket, self.store.usage(query), JobsMessage::Complete)
+                self.pass_to_jobs(ticket, self.store.usage(query), |ticket, tally| {
+                    Ok(JobsMessage::Complete(ticket, tally))
+                })
             }
         }
         Ok(())
+    }
+
+    /// The queue forgets which tasks a job had once it has ended, so only the store can tell.
+    fn submit(&self, ticket: Ticket, caller: Caller, submission: Box<Submission>) {
+        let followed = arrays_followed(&submission.spec);
+        let message =
+            |ticket, submission| JobsMessage::Request(ticket, caller, JobRequest::Submit(submission));
+        if followed.is_empty() {
+            return self.jobs.do_send(message(ticket, submission));
+        }
+        self.pass_to_jobs(ticket, self.store.arrays(followed), |ticket, arrays| {
+            check_tasks_followed(&submission.spec, &arrays).map(|()| message(ticket, submission))
+        });
     }
 
     /// What the store has read goes on to the queue, which adds what it knows and answers.
@@ -100,13 +118,14 @@ impl Reception {
         &self,
         ticket: Ticket,
         read: oneshot::Receiver<Result<T, String>>,
-        message: fn(Ticket, T) -> JobsMessage,
+        message: impl FnOnce(Ticket, T) -> Result<JobsMessage, Refusal> + 'static,
     ) {
         let (jobs, mail) = (self.jobs.clone(), self.mail.clone());
         actix::spawn(async move {
-            match read.await.unwrap_or_else(|_| Err("too many listings at once".into())) {
-                Ok(read) => jobs.do_send(message(ticket, read)),
-                Err(trouble) => mail.do_send(ticket.answer(Err(Refusal::Store(trouble)))),
+            let read = read.await.unwrap_or_else(|_| Err("too many listings at once".into()));
+            match read.map_err(Refusal::Store).and_then(|read| message(ticket.clone(), read)) {
+                Ok(message) => jobs.do_send(message),
+                Err(refusal) => mail.do_send(ticket.answer(Err(refusal))),
             }
         });
     }

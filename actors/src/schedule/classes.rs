@@ -45,6 +45,8 @@ pub(super) struct Class {
     pub hosts: BTreeSet<HostName>,
     /// Those that take work, the emptiest first.
     pub by_free_slots: BTreeSet<(Reverse<u64>, HostName)>,
+    /// Those that will take work once their load has fallen.
+    pub cooling: BTreeSet<HostName>,
     by_end: BTreeSet<(Timestamp, AttemptId, HostName)>,
     /// Tasks without a time limit, the youngest first.
     by_start: BTreeSet<(Reverse<Timestamp>, AttemptId, HostName)>,

@@ -105,9 +105,11 @@ impl Cluster {
         }
         if !is_member {
             class.hosts.remove(name);
+            class.cooling.remove(name);
             class.by_free_slots.remove(&(host.free_slots(), name.clone()));
         } else if host.stock.total.slots > 0 {
             class.hosts.insert(name.clone());
+            class.cooling.extend(host.status.is_cooling.then(|| name.clone()));
             class.by_free_slots.extend(host.status.keeper.map(|_| (host.free_slots(), name.clone())));
         }
     }

@@ -87,11 +87,11 @@ impl Cluster {
             .map(|(_, &number)| (number, &self.classes[number]))
     }
 
-    /// The host, if it takes work and the job may go there.
+    /// The host, if it takes work or soon will, and the job may go there.
     pub(super) fn candidate(&self, name: &HostName, want: &Want<'_>) -> Option<&Host> {
         self.hosts_examined.update(|count| count + 1);
         let host = self.hosts.get(name)?;
-        (host.status.keeper.is_some() && !host.status.barred.contains(&want.job) && want.allows(name))
+        (host.status.is_worth_waiting_for() && !host.status.barred.contains(&want.job) && want.allows(name))
             .then_some(host)
     }
 
@@ -187,9 +187,9 @@ impl Cluster {
             && enough_of(rooms, &want.resources).is_some()
     }
 
-    /// Whether the hosts that take work could meet the request once they are idle.
+    /// Whether the hosts that take work, or soon will, could meet the request once they are idle.
     pub fn could_meet(&self, want: &Want<'_>) -> bool {
-        self.could_meet_with(want, |host| host.status.keeper.is_some())
+        self.could_meet_with(want, |host| host.status.is_worth_waiting_for())
     }
 
     /// Why the request could never be met.

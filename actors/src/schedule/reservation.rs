@@ -21,7 +21,7 @@ pub(super) struct Reservation {
     places: Vec<Place>,
     /// The tasks that must end first, by when they are expected to.
     awaited: BTreeSet<(Timestamp, AttemptId, Place)>,
-    /// Those of them that have no time limit.
+    /// Those of them that have no time limit, and the hosts whose load must fall.
     guesses: usize,
     /// It gathers resources over time, so it outlasts its pass even if its job falls back in line.
     is_lasting: bool,
@@ -110,6 +110,7 @@ impl Cluster {
         }
         let mut ends = Vec::new();
         for (place, _, awaited) in self.plan(want, now)? {
+            ends.extend(self.is_cooling(&place).then_some(None));
             let stock = match &place {
                 Place::Host(name) => &self.hosts[name].stock,
                 Place::Pool(name) => &self.pools[name],
@@ -123,6 +124,10 @@ impl Cluster {
         ends.is_some() && ends <= self.reservations[&holder].due()
     }
 
+    fn is_cooling(&self, place: &Place) -> bool {
+        matches!(place, Place::Host(name) if self.hosts[name].status.is_cooling)
+    }
+
     fn adopt_plan(&mut self, want: &Want<'_>, classes: Vec<usize>, patience: Duration, now: Timestamp) {
         let Some(plan) = self.plan(want, now) else { return };
         let (places, awaited, guesses, is_lasting) = Default::default();
@@ -134,6 +139,9 @@ impl Cluster {
             plan.iter().any(|(place, _, tasks)| matches!(place, Place::Host(_)) && !tasks.is_empty());
         for (place, reserved, tasks) in plan {
             let is_scarce = if matches!(place, Place::Host(_)) { waits_for_hosts } else { !tasks.is_empty() };
+            if self.is_cooling(&place) {
+                (reservation.is_lasting, reservation.guesses) = (true, reservation.guesses + 1);
+            }
             let Some(stock) = self.stock_mut(&place) else { continue };
             stock.hold = Some(Hold { job: want.job, reserved, leaving: Amount::default() });
             for (by, attempt) in tasks {
@@ -164,10 +172,10 @@ impl Cluster {
         }
 
         let classes = self.classes_for(want).map(|(_, class)| class);
-        let idle = classes
-            .clone()
-            .flat_map(|class| class.roomy(want.resources.cpus.into()))
-            .map(|name| (None, name));
+        let roomy = classes.clone().flat_map(|class| class.roomy(want.resources.cpus.into()));
+        let cooling = classes.clone().flat_map(|class| &class.cooling);
+        let emptied = cooling.filter(|name| self.hosts[*name].stock.tenants.is_empty());
+        let idle = roomy.chain(emptied).map(|name| (None, name));
         let departures = classes.map(|class| class.departures(now)).kmerge_by(|a, b| a.0 < b.0);
         let mut changes = idle.chain(departures.map(|(by, attempt, name)| (Some((by, attempt)), name)));
         let mut hosts: BTreeMap<&HostName, (Amount, u32, Vec<_>)> = BTreeMap::new();

@@ -19,6 +19,7 @@ pub struct Rules {
     /// For each slot of a job that names no memory.
     pub default_memory: Option<Size>,
     pub queues: BTreeMap<String, QueueRules>,
+    pub projects: BTreeMap<String, ProjectRules>,
     /// A host gets all that apply to it.
     pub hosts: BTreeMap<HostList, HostRules>,
     /// For the whole cluster.
@@ -32,13 +33,20 @@ pub struct Rules {
 #[serde(default, deny_unknown_fields)]
 pub struct QueueRules {
     pub hosts: Option<HostList>,
-    /// With either list, a job needs its owner or its project to be on one.
+    /// With either list, a job needs its owner or its project to be on one. A mere label is no project.
     pub users: Option<BTreeSet<String>>,
     pub projects: Option<BTreeSet<String>>,
     #[serde(with = "humantime_serde")]
     pub default_time: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub max_time: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectRules {
+    /// Without it, the share tree says who is a member.
+    pub users: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +87,7 @@ impl Default for Rules {
             default_queue,
             default_memory,
             queues,
+            projects: BTreeMap::new(),
             hosts,
             consumables,
             load_thresholds,
@@ -140,7 +149,7 @@ impl Rules {
     }
 
     /// Fills in the site's defaults, and checks the job against its queue.
-    pub fn apply(&self, spec: &mut JobSpec, owner: &User) -> Result<(), Refusal> {
+    pub fn apply(&self, spec: &mut JobSpec, owner: &User, is_in_project: bool) -> Result<(), Refusal> {
         if spec.queue.is_empty() {
             spec.queue.clone_from(&self.default_queue);
         }
@@ -164,7 +173,8 @@ impl Rules {
                 || Refusal::UnknownQueue(spec.queue.clone(), self.queue_names().map(Into::into).collect());
             return (spec.queue == DEFAULT_QUEUE).then_some(()).ok_or_else(unknown);
         };
-        let lists = [(&queue.users, Some(&owner.name)), (&queue.projects, spec.project.as_ref())];
+        let project = spec.project.as_ref().filter(|_| is_in_project);
+        let lists = [(&queue.users, Some(&owner.name)), (&queue.projects, project)];
         let admits = lists.into_iter().filter_map(|(list, name)| Some((list.as_ref()?, name)));
         if admits.map(|(list, name)| name.is_some_and(|name| list.contains(name))).max() == Some(false) {
             return Err(Refusal::QueueIsClosed(spec.queue.clone()));

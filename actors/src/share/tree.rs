@@ -119,6 +119,12 @@ impl Tree {
         self.leaves.values().any(|leaves| leaves.contains_key(name))
     }
 
+    /// The nodes above the user's leaf outside projects. Slurm's commands show them as accounts.
+    pub fn groups_of(&self, user: &str) -> impl Iterator<Item = &str> {
+        let leaf = self.leaf(None, user).or(self.leaf(None, DEFAULT_LEAF));
+        std::iter::successors(leaf, |&node| self.parent(node)).skip(1).map(|node| &*self.nodes[node].name)
+    }
+
     /// `project` is one that is known, whether or not it has a node.
     pub fn home(&self, user: &str, project: Option<&str>) -> Home {
         let scope = match project.filter(|_| self.is_configured).map(|project| self.project(project)) {

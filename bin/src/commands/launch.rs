@@ -5,12 +5,12 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use fairing_actors::job::{check_resources, check_tasks_match};
+use fairing_actors::job::check_resources;
 use fairing_messages::fence::{Algorithm, FenceOptions};
-use fairing_messages::job::{After, Cause, JobSpec, OutputFiles, Program, Resources};
-use fairing_messages::request::{Alteration, Refusal, StepWish, Target};
+use fairing_messages::job::{Cause, JobSpec, OutputFiles, Resources};
+use fairing_messages::request::{Alteration, Refusal, StepWish};
 use fairing_messages::step::StepFailure;
-use fairing_messages::{JobId, OsText, TaskId};
+use fairing_messages::{OsText, TaskId};
 use fairing_node::client::{Client, ClientError, Step};
 use fairing_node::home::Home;
 use fairing_node::local::LocalCluster;
@@ -18,7 +18,7 @@ use fairing_node::{current_program, current_step_program, current_task, sys};
 
 use super::connect;
 use crate::cli::{Fence, Run, Submit};
-use crate::{rows, script, wording};
+use crate::{script, wording};
 
 pub fn spec(asked: &Alteration, command: &[OsString]) -> JobSpec {
     let program =
@@ -155,7 +155,7 @@ pub fn submit(options: Submit) -> Result<u8> {
     let after = after.into_list();
 
     let mut client = connect()?;
-    let id = enqueue(&mut client, JobSpec { array, after, rerun, files, ..spec }, program, hold)?;
+    let id = client.submit(JobSpec { array, after, rerun, files, ..spec }, Some(program), hold)?;
     writeln!(std::io::stdout(), "{id}")?;
     if wait { super::wait::wait(&mut client, &[id.into()]) } else { Ok(0) }
 }
@@ -163,23 +163,4 @@ pub fn submit(options: Submit) -> Result<u8> {
 /// The text as part of an output file's pattern, in which it stands for itself.
 pub fn literal(text: &OsText) -> OsText {
     OsText(text.0.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'%'))).collect())
-}
-
-pub fn enqueue(
-    client: &mut Client,
-    spec: JobSpec,
-    program: Program,
-    hold: bool,
-) -> Result<JobId, ClientError> {
-    // The queue forgets which tasks a job had once it has ended, so only its record can tell.
-    let tasks: Vec<Target> =
-        spec.after.iter().map(|dependency| dependency.on).filter(|on| on.index.is_some()).collect();
-    rows::fetch(client, &tasks, true)?;
-    let followed = spec.after.iter().filter(|dependency| dependency.after == After::EachTask);
-    if let Some(array) = spec.array.as_ref().filter(|_| followed.clone().next().is_some()) {
-        for other in client.list_jobs(followed.map(|dependency| dependency.on.job), true)?.jobs {
-            check_tasks_match(&array.indexes, &other.record).map_err(ClientError::Refused)?;
-        }
-    }
-    client.submit(spec, Some(program), hold)
 }

@@ -24,6 +24,7 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
             (job, After::Start) => format!("waiting for job {job} to start"),
             (job, After::EachTask) => format!("waiting for the matching tasks of job {job} to succeed"),
         },
+        Some(Obstacle::Namesake) => "waiting for its owner's earlier jobs of that name to end".into(),
         Some(Obstacle::Begin(at)) => format!("waiting for its start time, {}", moment(*at)),
         Some(Obstacle::ArrayLimit(limit)) => {
             format!("waiting because the array may run only {} at once", count(*limit, "task"))
@@ -59,7 +60,7 @@ fn lacking(lack: &Lack, wanted: &Resources) -> String {
     }
 }
 
-pub(super) fn excess(Excess { holder, measure, limit, held, wanted }: &Excess) -> String {
+pub(super) fn excess(Excess { holder, measure, limit, held, wanted, kept_for }: &Excess) -> String {
     let amount = |number: u64| match measure {
         Measure::Jobs => count(number, "job"),
         Measure::Running => count(number, "running task"),
@@ -71,8 +72,11 @@ pub(super) fn excess(Excess { holder, measure, limit, held, wanted }: &Excess) -
         Holder::User(name) => format!("user {name}"),
         Holder::Project(name) => format!("project {name}"),
     };
-    match held {
-        0 => format!("{holder} may have {} at once, and this needs {}", amount(*limit), amount(*wanted)),
+    match (held, kept_for) {
+        (_, Some(job)) => {
+            format!("{holder} may have {} at once, and the rest is kept for job {job}", amount(*limit))
+        }
+        (0, _) => format!("{holder} may have {} at once, and this needs {}", amount(*limit), amount(*wanted)),
         _ => format!("{holder} may have {} at once, and has {}", amount(*limit), amount(*held)),
     }
 }

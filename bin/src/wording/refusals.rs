@@ -40,6 +40,8 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),
         Refusal::UnknownQueue(queue, known) => format!("there is no queue {queue:?}; the cluster has {}", known.join(", ")),
         Refusal::QueueIsClosed(queue) => format!("the queue {queue} is for other users and projects"),
+        Refusal::UnknownProject(name) => format!("the cluster has no project {name:?}"),
+        Refusal::ProjectIsClosed(name) => format!("the job's owner is not a member of the project {name}"),
         Refusal::TooLong { queue, most } => format!("the queue {queue} allows at most {}", duration(*most)),
         Refusal::UnknownConsumable(name) => format!("the cluster has no resource {name:?}; `fairing config show` lists its consumables"),
         Refusal::OverQuota(over) => excess(over),

@@ -7,12 +7,11 @@ use actix::{Addr, Recipient};
 use fairing_actors::endpoint::{Delivery, LinkEvent, Mail, Switchboard, SwitchboardEvent};
 use fairing_actors::exec::{Desk, DeskMessage, Relay, RelayMessage, Reporter, ReporterMessage};
 use fairing_actors::extension::{Hub, HubMessage};
-use fairing_actors::host::{CheckupMessage, HostMessage, RosterMessage};
+use fairing_actors::host::{CheckupMessage, HostMessage, RosterMessage, Speaker};
 use fairing_actors::job::{ReceptionMessage, Ticket};
 use fairing_actors::pool::PoolMessage;
 use fairing_messages::HostName;
 use fairing_messages::peer::PeerMessage;
-use fairing_messages::report::FromHost;
 use tracing::debug;
 
 use super::credentials::Credentials;
@@ -36,7 +35,9 @@ impl Router {
     /// `from` is the name in the link's certificate, and `source` the address that the link comes from.
     pub fn deliver(&self, from: &HostName, source: Option<IpAddr>, delivery: Delivery<PeerMessage>) {
         let (message, rest) = delivery.split();
-        let from_manager = *from == self.manager_name;
+        let Some(message) = (Speaker { name: from, source }).vet(message, &self.manager_name) else {
+            return debug!(host = %from, "dropped a message that this host has no right to send");
+        };
         let ticket = |request| Ticket { host: from.clone(), request };
         match (message, &self.manager) {
             (PeerMessage::Step(message), _) => {
@@ -45,22 +46,16 @@ impl Router {
             (PeerMessage::Twin(name, bytes), _) => {
                 self.hub.do_send(HubMessage::Twin { from: from.clone(), name, bytes })
             }
-            (PeerMessage::Answer(id, answer), _) if from_manager => {
-                self.desk.do_send(DeskMessage::Answer(id, answer))
-            }
-            (PeerMessage::ToHost(message), _) if from_manager => {
-                self.reporter.do_send(ReporterMessage::FromManager(message))
-            }
-            (PeerMessage::Located(host, address), _) if from_manager => {
+            (PeerMessage::Answer(id, answer), _) => self.desk.do_send(DeskMessage::Answer(id, answer)),
+            (PeerMessage::ToHost(message), _) => self.reporter.do_send(ReporterMessage::FromManager(message)),
+            (PeerMessage::Located(host, address), _) => {
                 self.switchboard.do_send(SwitchboardEvent::Located(host, address))
             }
-            (PeerMessage::Questions(questions), _) if from_manager => {
-                self.examiner.answer(from.clone(), questions)
-            }
+            (PeerMessage::Questions(questions), _) => self.examiner.answer(from.clone(), questions),
             (PeerMessage::Answers(answers), Some(manager)) => {
                 manager.checkups.do_send(CheckupMessage::Answers(from.clone(), answers))
             }
-            (PeerMessage::Revoked(keys), _) if from_manager => keys
+            (PeerMessage::Revoked(keys), _) => keys
                 .into_iter()
                 .filter(|key| self.credentials.revoke(key))
                 .for_each(|key| self.switchboard.do_send(SwitchboardEvent::Sever(key.name))),
@@ -74,20 +69,14 @@ impl Router {
             (PeerMessage::HangUp(id), Some(manager)) => {
                 manager.reception.do_send(ReceptionMessage::HangUp(ticket(id)))
             }
-            (PeerMessage::FromHost(mut message), Some(manager)) => {
-                // A host that listens on every interface is to be found where its call came from.
-                if let (FromHost::CallIn(profile), Some(source)) = (&mut message, source)
-                    && profile.address.ip().is_unspecified()
-                {
-                    profile.address.set_ip(source);
-                }
+            (PeerMessage::FromHost(message), Some(manager)) => {
                 manager.hosts.report(from, rest.with(message));
             }
             (PeerMessage::Locate(host), Some(manager)) => {
                 let address = manager.hosts.address(&host);
                 self.switchboard.do_send(Mail::new(from.clone(), PeerMessage::Located(host, address)));
             }
-            _ => debug!(host = %from, "dropped a message that this host has no right to send"),
+            (_, None) => debug!(host = %from, "dropped a message that is for the manager"),
         }
     }
 

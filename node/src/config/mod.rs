@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fairing_actors::job::Policy;
-use fairing_actors::schedule::{HostRules, Limits, QueueRules, Rules};
+use fairing_actors::schedule::{HostRules, Limits, ProjectRules, QueueRules, Rules};
 use fairing_actors::settings::{Settings, Timeouts};
 use fairing_actors::share::ShareSettings;
 use fairing_messages::host::{Load, Spread};
@@ -71,6 +71,7 @@ pub struct Config {
     pub default_memory: Option<Size>,
     pub shares: ShareSettings,
     pub queues: BTreeMap<String, QueueRules>,
+    pub projects: BTreeMap<String, ProjectRules>,
     pub hosts: BTreeMap<HostList, HostRules>,
     pub consumables: BTreeMap<String, u64>,
     pub load_thresholds: Load,
@@ -111,6 +112,7 @@ impl Default for Config {
             default_queue: rules.default_queue,
             default_memory: rules.default_memory,
             queues: rules.queues,
+            projects: rules.projects,
             hosts: rules.hosts,
             consumables: rules.consumables,
             load_thresholds: rules.load_thresholds,
@@ -192,6 +194,7 @@ impl Config {
             default_queue: config.default_queue,
             default_memory: config.default_memory,
             queues: config.queues,
+            projects: config.projects,
             hosts: config.hosts,
             consumables: config.consumables,
             load_thresholds: config.load_thresholds,

@@ -1,11 +1,13 @@
-//! The extensions' sections, which only the extensions can judge.
+//! What only the extensions can judge: their sections, and the names of load values.
 
 use anyhow::Result;
 use fairing_actors::extension::Kind;
+use fairing_messages::host::Load;
 use toml::de::DeTable;
 
 use super::Config;
-use super::mistakes::Source;
+use super::mistakes::{Source, Unusable, require};
+use crate::extensions;
 
 impl Config {
     pub(crate) fn check_extensions(&self, kinds: &[Kind]) -> Result<()> {
@@ -24,6 +26,22 @@ impl Config {
             };
             (kind.check)(section.clone().into()).map_err(|error| file.malformed(&error, offset))?;
         }
-        Ok(())
+        match extensions::load_names(kinds, |name| self.extensions.contains_key(name)) {
+            Some(known) => self.check_thresholds(known).map_err(|value| file.unusable(&value)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_thresholds(&self, known: &[&str]) -> Result<(), Unusable> {
+        let check = |thresholds: &Load, table: &[&str]| {
+            thresholds.keys().try_for_each(|name| {
+                let problem = format!("no sensor reports {name:?}; the load values are {}", known.join(", "));
+                require(known.contains(&&**name), &[table, &["load_thresholds", name]].concat(), problem)
+            })
+        };
+        check(&self.load_thresholds, &[])?;
+        self.hosts
+            .iter()
+            .try_for_each(|(list, host)| check(&host.load_thresholds, &["hosts", &list.to_string()]))
     }
 }

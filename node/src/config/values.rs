@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fairing_actors::job::MAX_SLOTS;
 use fairing_actors::schedule::QueueRules;
-use fairing_actors::share::ShareSettings;
+use fairing_actors::share::{ShareSettings, check_name};
 use fairing_messages::host::Spread;
 use fairing_messages::share::Amounts;
 
@@ -50,7 +50,32 @@ impl Config {
         for (key, weight) in [("cpu", cpu), ("mem", mem), ("io", io), ("gpu", gpu)] {
             in_range(weight, &["shares", "weights", key])?;
         }
+        self.check_projects()?;
         self.check_rules()
+    }
+
+    /// A file that has `[projects]` lists there all that it names, so that a misspelt one is found.
+    fn check_projects(&self) -> Result<(), Unusable> {
+        for name in self.projects.keys() {
+            require(
+                check_name(name).is_ok(),
+                &["projects", name],
+                format!("{name:?} cannot name a project"),
+            )?;
+        }
+        let listed = |name: &String, keys: &[&str]| {
+            let is_listed = self.projects.is_empty() || self.projects.contains_key(name);
+            require(is_listed, keys, format!("the project {name:?} is not in [projects]"))
+        };
+        for (queue, rules) in &self.queues {
+            rules
+                .projects
+                .iter()
+                .flatten()
+                .try_for_each(|name| listed(name, &["queues", queue, "projects"]))?;
+        }
+        let mut limited = self.limits.projects.keys().filter(|name| *name != "default");
+        limited.try_for_each(|name| listed(name, &["limits", "projects", name]))
     }
 
     fn check_rules(&self) -> Result<(), Unusable> {

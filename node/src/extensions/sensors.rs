@@ -48,6 +48,19 @@ impl Extension for Sensors {
     }
 }
 
+pub(super) const NAMES: [&str; 10] = [
+    LOAD_1,
+    "load_5",
+    "load_15",
+    "load_per_processor",
+    "cpu_percent",
+    "memory_free",
+    "memory_used",
+    "swap_free",
+    "swap_used",
+    "scratch_free",
+];
+
 /// A value that cannot be read is left out.
 fn load(ticks: &mut Ticks, scratch: PathBuf) -> Load {
     let mut load = Load::new();
@@ -75,4 +88,15 @@ fn load(ticks: &mut Ticks, scratch: PathBuf) -> Load {
         set("scratch_free", space.f_bavail as f64 * space.f_frsize as f64);
     }
     load
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_those_of_a_reading() {
+        let reading = load(&mut Ticks::default(), "/".into());
+        assert!(reading.keys().eq(std::collections::BTreeSet::from(NAMES)), "{reading:?}");
+    }
 }

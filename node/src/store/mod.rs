@@ -15,6 +15,7 @@ mod usage;
 mod write;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::thread;
@@ -23,7 +24,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use crossbeam_channel::{Sender, bounded};
 use fairing_actors::job::Tally;
-use fairing_actors::store::{Change, Draft, Recovered, Store};
+use fairing_actors::store::{Arrays, Change, Draft, Recovered, Store};
+use fairing_messages::JobId;
 use fairing_messages::accounts::UsageQuery;
 use fairing_messages::request::{Query, Scope};
 use rusqlite::config::DbConfig;
@@ -148,5 +150,9 @@ impl Store for Sqlite {
 
     fn usage(&self, query: UsageQuery) -> oneshot::Receiver<Result<Tally, String>> {
         self.reader.ask(Lane::Scan, move |snapshot| usage::tally(snapshot, query))
+    }
+
+    fn arrays(&self, jobs: BTreeSet<JobId>) -> oneshot::Receiver<Result<Arrays, String>> {
+        self.reader.ask(Lane::Lookup, move |snapshot| read::arrays(snapshot, &jobs))
     }
 }

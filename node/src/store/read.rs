@@ -1,12 +1,12 @@
 //! Reading rows, and recovery.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
 use fairing_actors::job::{Dormant, RETRY_WINDOW};
-use fairing_actors::store::{Recovered, timestamp};
-use fairing_messages::job::{State, TaskRecord};
+use fairing_actors::store::{Arrays, Recovered, timestamp};
+use fairing_messages::job::{JobRecord, State, TaskRecord};
 use fairing_messages::keeper::Definition;
 use fairing_messages::{JobId, JobKey, Timestamp};
 use rusqlite::{Connection, Params, Row};
@@ -30,6 +30,15 @@ pub(super) fn all<T>(
 
 pub(super) fn job_id(row: &Row<'_>, column: usize) -> Result<JobId> {
     Ok(JobId(row.get::<_, i64>(column)? as u64))
+}
+
+pub(super) fn arrays(connection: &Connection, jobs: &BTreeSet<JobId>) -> Result<Arrays> {
+    let sql = "SELECT id, record FROM jobs WHERE id IN (SELECT value FROM json_each(?))";
+    let arrays = all(connection, sql, [serde_json::to_string(jobs)?], |row| {
+        let array = parse::<JobRecord>(row, 1)?.spec.array;
+        Ok((job_id(row, 0)?, array.map(|array| array.indexes).unwrap_or_default()))
+    })?;
+    Ok(arrays.into_iter().collect())
 }
 
 pub(super) fn recover(connection: &Connection) -> Result<Recovered> {

@@ -17,7 +17,8 @@ fn hold_on(cluster: &Cluster, options: &str) -> u64 {
 fn queues_have_hosts_users_and_times() {
     let rules = "default_queue = 'short'\ndefault_memory = '100M'
         [queues.short]\nhosts = 'n2'\ndefault_time = '10m'\nmax_time = '1h'
-        [queues.closed]\nusers = ['someone']\nprojects = ['moon']";
+        [queues.closed]\nusers = ['someone']\nprojects = ['moon']
+        [projects.moon]";
     let cluster = with_rules(2, 1, rules);
     let id = cluster.fairing("submit --wait -- true").id();
     let row = &cluster.fairing(format!("jobs {id}")).json::<serde_json::Value>()[0];
@@ -34,6 +35,58 @@ fn queues_have_hosts_users_and_times() {
         cluster.fairing(format!("submit {options} -- true")).run().complains(complaint);
     }
     cluster.fairing("run --queue closed --project moon -N 2 true").ok();
+}
+
+#[test]
+fn a_project_is_for_its_members_and_a_label_opens_no_queue() {
+    let queue = "queues.closed.projects = ['moon']\n";
+    let cluster = with_rules(1, 1, queue);
+    let (me, submit) =
+        (cluster.shell("id -un").ok(), |options| cluster.fairing(format!("submit {options} -- true")));
+    let me = me.trim();
+    submit("--project anything").ok();
+    submit("--project moon --queue closed").run().complains("is for other users and projects");
+
+    cluster.reconfigure(format!("{queue}[projects]\nmoon.users = ['{me}']\nmars.users = ['bo']")).ok();
+    submit("--project moon --queue closed").ok();
+    submit("--project mars").run().complains("not a member of the project mars");
+    submit("--project anything").run().complains("has no project \"anything\"");
+    let held = submit("--hold").id();
+    cluster.fairing(format!("alter {held} --project mars")).run().complains("not a member");
+    cluster.shell("sbatch -A mars --wrap true").run().exits(1).says("Invalid account");
+    cluster.shell("qsub -P mar -b y true").run().exits(1).says("project \"mar\" does not exist");
+
+    let project = |name, leaf| format!("[{name}]\nshares = 1\nproject = true\n{leaf}\n");
+    let tree =
+        [project("all", "default = 1"), project("mine", &format!("{me} = 1")), project("theirs", "bo = 1")];
+    cluster.write("tree.toml", format!("[lab]\nshares = 1\n{me} = 1\n{}", tree.concat()));
+    cluster.fairing("shares set tree.toml").ok();
+    cluster.shell("for account in all mine lab root; do sbatch -A $account --wrap true || exit; done").ok();
+    submit("--project theirs").run().complains("not a member");
+    cluster
+        .shell(format!(
+            "printf 'name theirs\nacl {me}' >a; printf 'name all\nxacl {me}' >b; qconf -Mprj a -Mprj b"
+        ))
+        .ok();
+    let accounts = cluster.shell(format!("sacctmgr -nPs list user {me} format=account")).ok();
+    assert_eq!(accounts, "root\nmine\nmoon\ntheirs\n");
+}
+
+#[test]
+fn a_misspelt_project_or_load_value_is_a_mistake_in_the_file() {
+    let cluster = Cluster::start(1, 1);
+    for (file, complaint) in [
+        (
+            "projects.moon = {}\nqueues.a.projects = ['mon']",
+            "line 2: the project \"mon\" is not in [projects]",
+        ),
+        ("projects.moon = {}\nlimits.projects.mon.slots = 1", "line 2: the project \"mon\""),
+        ("load_thresholds.load1 = 4", "line 1: no sensor reports \"load1\""),
+        ("[hosts.n1]\nload_thresholds.swap = 4", "line 2: no sensor reports \"swap\""),
+    ] {
+        cluster.write("site.toml", file);
+        cluster.fairing("config check site.toml").run().complains(complaint);
+    }
 }
 
 #[test]
@@ -154,6 +207,7 @@ fn each_kind_of_dependency_is_settled_across_a_restart() {
     cluster.job(early[4]).assert_reason(&format!("because job {first}.3 did not fail"));
     cluster.restart("n1");
     submit(&cluster, "--array 1-4 --after-each %").run().complains("to have every index of this one");
+    submit(&cluster, "--after %.9").run().complains("has no task 9");
     cluster.fairing(format!("release {by_task}")).ok();
     for id in [by_task, late, submit(&cluster, "--array 1-3 --after-each %").id()] {
         cluster

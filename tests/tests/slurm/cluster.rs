@@ -76,6 +76,7 @@ fn the_share_trees_projects_are_accounts() {
         cluster.shell("sacctmgr -n -s list user alice format=account%8").ok(),
         "    root \n physics \n"
     );
+    assert_eq!(cluster.shell("sacctmgr -nPs list user carol format=account").ok(), "root\n");
     assert_eq!(cluster.shell("sacctmgr -P show account physics").ok(), "Account\nphysics\n");
     cluster.shell("sacctmgr add user bob").run().exits(1).says("only `sacctmgr list`");
 }

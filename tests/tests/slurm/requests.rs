@@ -92,6 +92,18 @@ fn dependencies_order_jobs_and_end_those_that_can_never_start() {
 }
 
 #[test]
+fn singletons_that_are_submitted_together_run_one_by_one_even_across_a_restart() {
+    let mut cluster = Cluster::start(1, 8);
+    let job = "sbatch -J only -d singleton --wrap 'mkdir lock && await go && rmdir lock'";
+    cluster.shell(format!("for _ in 1 2 3 4 5 6; do {job} & done; wait")).ok();
+    cluster.await_file("lock");
+    cluster.restart("n1");
+    assert_eq!(cluster.shell("squeue -h -t PD -o %E").ok(), "singleton(unfulfilled)\n".repeat(5));
+    cluster.touch("go");
+    cluster.fairing("wait 1 2 3 4 5 6").ok();
+}
+
+#[test]
 fn gpus_are_counted_for_each_node() {
     let cluster = Cluster::start_with(2, 4, |host| host.config("gpus = 4\nhosts.n2.features = ['a100']"));
     for (options, expected) in [

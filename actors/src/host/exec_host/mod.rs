@@ -23,6 +23,9 @@ use self::attempts::Expected;
 use super::Refused;
 use crate::settings::Settings;
 
+/// A load that outlasts a host's last task by this much is not its tasks'.
+const COOLING: Duration = Duration::from_secs(600);
+
 /// From the queue. Each is on disk before it gets here.
 #[derive(Debug)]
 pub enum Assignment {
@@ -49,9 +52,17 @@ pub struct HostStatus {
     pub capacity: Capacity,
     /// Present while the host takes work.
     pub keeper: Option<KeeperId>,
+    /// Only its load keeps it from work, and that may be its own tasks' doing.
+    pub is_cooling: bool,
     pub is_silent: bool,
     /// Jobs of which it may still have an attempt that was given up on.
     pub barred: BTreeSet<JobId>,
+}
+
+impl HostStatus {
+    pub fn is_worth_waiting_for(&self) -> bool {
+        self.keeper.is_some() || self.is_cooling
+    }
 }
 
 /// To the queue.
@@ -94,6 +105,8 @@ pub struct ExecHost {
     load: Option<Arc<Load>>,
     expected: BTreeMap<AttemptId, Expected>,
     used_slots: u32,
+    /// The last report that came while it had tasks.
+    last_busy: Option<Instant>,
     /// The jobs whose definition the keeper holds.
     defined: BTreeSet<JobId>,
     is_released: bool,
@@ -125,6 +138,7 @@ impl ExecHost {
             load: None,
             expected: BTreeMap::new(),
             used_slots: 0,
+            last_busy: None,
             defined: BTreeSet::new(),
             is_released: false,
             announced: None,
@@ -248,6 +262,9 @@ impl ExecHost {
             keeper: self
                 .keeper
                 .filter(|_| self.sidelined().is_none() && self.is_vetted() && self.is_measured()),
+            is_cooling: self.keeper.is_some()
+                && self.last_busy.is_some_and(|at| self.last_heard < at + COOLING)
+                && matches!(self.sidelined(), Some(Sidelined::Overloaded { .. })),
             is_silent: self.silent_since.is_some() || self.record.is_removed,
             barred: self.record.abandoned.iter().map(|attempt| attempt.task.job).collect(),
         }

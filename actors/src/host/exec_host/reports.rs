@@ -39,6 +39,7 @@ impl ExecHost {
         let parts: Result<Vec<Part>, _> = list.parts.iter().filter_map(|part| part.unpack()).collect();
         let parts = parts.map_err(|_| Refused::Malformed)?;
         (self.newest.1, self.last_heard) = (list.sequence, now);
+        self.last_busy = (self.used_slots > 0).then_some(now).or(self.last_busy);
         let was_silent = self.silent_since.take().is_some();
         for part in parts {
             match part {

@@ -343,3 +343,20 @@ fn a_host_with_thresholds_takes_no_work_before_its_first_reading() {
         assert_eq!(rig.host.status().keeper, keeper);
     }
 }
+
+#[test]
+fn a_load_counts_as_its_tasks_doing_until_ten_minutes_after_the_last() {
+    let mut rig = Rig::up(Timeouts::default());
+    rig.host.thresholds = load(&[(LOAD_1, 2.0)]);
+    let high = || Part::ChangedLoad(load(&[(LOAD_1, 3.0)]));
+    rig.report(&[high()]);
+    assert!(!rig.host.status().is_cooling);
+    let attempt = rig.launch(1, false);
+    rig.report(&[success(attempt)]);
+    rig.assign(Assignment::Stored(attempt));
+    for is_cooling in [true, false] {
+        rig.now += COOLING / 2;
+        rig.report(&[high()]);
+        assert_eq!((rig.host.status().keeper, rig.host.status().is_cooling), (None, is_cooling));
+    }
+}

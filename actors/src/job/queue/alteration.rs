@@ -10,13 +10,19 @@ use fairing_messages::{TaskId, Timestamp};
 use super::Queue;
 use crate::job::{Caller, admission};
 use crate::schedule::{Quotas, Want};
+use crate::share::Projects;
 use crate::store::Change;
 
 impl Queue {
+    pub(super) fn projects(&self) -> Projects<'_> {
+        Projects { shares: &self.shares, configured: &self.cluster.rules().projects }
+    }
+
     /// Fills in the site's defaults, and refuses what could never start.
     pub(super) fn vet(&self, job: &mut JobRecord) -> Result<(), Refusal> {
         let rules = self.cluster.rules();
-        rules.apply(&mut job.spec, &job.owner)?;
+        let project = job.spec.project.as_ref().map(|name| self.projects().check(&job.owner.name, name));
+        rules.apply(&mut job.spec, &job.owner, project.transpose()? == Some(true))?;
         admission::check_spec(&job.spec)?;
         let lists = job.spec.needs.iter().flat_map(|needs| &needs.hosts);
         if let Some(stranger) = lists.flat_map(|list| list.names()).find(|name| !self.cluster.knows(name)) {
@@ -64,9 +70,14 @@ impl Queue {
         old.record.spec.begin.map(|at| self.beginnings.remove(&(at, id)));
         self.beginnings.extend(record.spec.begin.map(|at| (at, id)));
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
+        let family = self.namesakes.family(&record);
+        self.leave_family(self.namesakes.family(&old.record), id, now);
         let definition = Arc::new(Definition { record, key: old.key, program: old.program.clone() });
         self.batch.changes.push(Change::Altered(definition.clone()));
-        self.jobs.entry(id).and_modify(|job| (job.definition, job.account) = (definition.into(), account));
+        self.jobs.entry(id).and_modify(|job| {
+            (job.definition, job.account, job.family) = (definition.into(), account, family)
+        });
+        self.join_family(id, now);
         self.line_up(id, now);
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Queue {
                 } else {
                     self.silent_hosts.remove(host)
                 };
-                self.line.hosts_have_changed |= status.keeper.is_some();
+                self.line.hosts_have_changed |= status.is_worth_waiting_for();
                 self.cluster.set_host(host, status);
             }
             HostEvent::Removed => self.release(host),
@@ -117,7 +117,7 @@ impl Queue {
         if record.is_suspended {
             self.cluster.forget_end(record.attempt, &want, &record.seats);
         }
-        self.quotas.count_task(&job.definition.record, &record.seats, true);
+        self.quotas.count_task(&job.definition.record, &record, true);
         // After a restart the program may be running already.
         let is_gated = !is_recovered && record.seats.len() > 1 && job.definition.program.is_some();
         let hosts = || record.seats.iter().map(|seat| seat.host.clone());
@@ -181,7 +181,7 @@ impl Queue {
         self.shares.ended(attempt, now);
         self.cluster
             .release_pools(attempt, job.spec().needs.iter().flat_map(|needs| needs.consumables.keys()));
-        self.quotas.count_task(&job.definition.record, &record.seats, false);
+        self.quotas.count_task(&job.definition.record, &record, false);
         self.line.quota_freed(&job.definition.record, &mut self.shares);
         self.batch.effects.extend(
             record.seats.iter().map(|seat| Effect::Assign(seat.host.clone(), Assignment::Stored(attempt))),

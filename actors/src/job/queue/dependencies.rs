@@ -3,14 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairing_messages::job::{After, Cause, Dependency, JobSpec};
-use fairing_messages::request::{Invalid, Limit, Refusal, Target};
+use fairing_messages::request::{Refusal, Target};
 use fairing_messages::{JobId, TaskId, Timestamp};
 
 use super::{Job, Queue};
-use crate::job::admission::{at_most, check_tasks_match};
-
-/// Each of them may have to be looked at when the job is submitted.
-const MAX_TASKS_ONE_BY_ONE: usize = 4_000_000;
 
 /// Who waits for what. An entry goes when what it waits for has ended.
 #[derive(Default)]
@@ -71,14 +67,7 @@ impl Job {
 
 impl Queue {
     pub(super) fn check_dependencies(&self, spec: &JobSpec) -> Result<(), Refusal> {
-        spec.after.iter().try_for_each(|dependency| self.live(dependency.on).map(drop))?;
-        for Dependency { on, .. } in one_by_one(spec) {
-            let mismatch = Refusal::Invalid(Invalid::TaskByTask(on.job));
-            let own = spec.array.as_ref().filter(|_| on.index.is_none()).ok_or(mismatch)?;
-            at_most(Limit::TasksOneByOne, own.indexes.len() as usize, MAX_TASKS_ONE_BY_ONE)?;
-            self.live(on)?.map_or(Ok(()), |job| check_tasks_match(&own.indexes, &job.definition.record))?;
-        }
-        Ok(())
+        spec.after.iter().try_for_each(|dependency| self.live(dependency.on).map(drop))
     }
 
     /// Whether the target has succeeded, once it has ended.

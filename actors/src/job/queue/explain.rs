@@ -61,7 +61,7 @@ impl Queue {
         let (record, rules) = (&job.definition.record, self.cluster.rules());
         let want = Want::of(record, rules);
         if let Some(excess) =
-            self.quotas.check_start(record, self.cluster.place(&want, now).as_deref(), &rules.limits)
+            self.quotas.check_start(record, self.cluster.place(&want, now).as_deref(), &rules.limits, now)
         {
             return Some(Obstacle::Quota(excess));
         }

@@ -83,7 +83,8 @@ impl Queue {
         let is_over =
             self.jobs.get(&id).is_some_and(|job| !job.has_waiting_tasks() && job.running.is_empty());
         let Some(job) = is_over.then(|| self.jobs.remove(&id)).flatten() else { return };
-        let Job { definition, mut standing, failed, .. } = *job;
+        let Job { definition, mut standing, failed, family, .. } = *job;
+        self.leave_family(family, id, now);
         definition.program.iter().for_each(|program| self.programs.remove(program));
         self.quotas.count_job(&definition.record, false);
         definition.record.spec.begin.map(|at| self.beginnings.remove(&(at, id)));

@@ -119,13 +119,10 @@ impl Line {
         }
     }
 
-    /// A task of this job has given its resources back.
+    /// This job has given resources back, or its claim on them.
     pub fn quota_freed(&mut self, job: &JobRecord, shares: &mut FairShare) {
         if !self.aside.is_empty() {
-            let holders = [Holder::User(job.owner.name.clone())]
-                .into_iter()
-                .chain(job.spec.project.clone().map(Holder::Project));
-            holders
+            Holder::of(job)
                 .map(Await::Quota)
                 .chain([Await::BetterFit])
                 .for_each(|what| self.call_back(&what, shares));
@@ -212,19 +209,35 @@ impl Queue {
     fn try_to_start(&mut self, id: JobId, now: Timestamp) -> Try {
         let (record, rules) = (&self.jobs[&id].definition.record, self.cluster.rules());
         let want = Want::of(record, rules);
-        let over_quota = |seats| self.quotas.check_start(record, seats, &rules.limits);
-        if let Some(excess) = over_quota(None) {
-            return Try::Awaits(Await::Quota(excess.holder));
+        let mut excess = self.quotas.check_start(record, None, &rules.limits, now);
+        let seats = excess.is_none().then(|| self.cluster.place(&want, now)).flatten();
+        if seats.is_some() {
+            excess = self.quotas.check_start(record, seats.as_deref(), &rules.limits, now);
         }
-        let Some(seats) = self.cluster.place(&want, now) else {
-            return if self.cluster.could_meet(&want) { Try::DoesNotFit } else { Try::Awaits(Await::Hosts) };
-        };
-        if let Some(excess) = over_quota(Some(&seats)) {
+        let what = match (excess, seats) {
+            (None, Some(seats)) => {
+                self.give_up_claims(id);
+                self.start(id, seats, now);
+                return Try::Started;
+            }
+            (_, None) if !self.cluster.could_meet(&want) => Await::Hosts,
+            (None, None) => return Try::DoesNotFit,
             // A reservation would keep idle the very seats that it may not have.
-            return Try::Awaits(if excess.held > 0 { Await::Quota(excess.holder) } else { Await::BetterFit });
+            (Some(excess), Some(_)) if excess.wanted > excess.limit && excess.held == 0 => Await::BetterFit,
+            (Some(excess), seats) => {
+                self.quotas.claim(record, seats.as_deref(), &excess.holder, &rules.limits);
+                return Try::Awaits(Await::Quota(excess.holder));
+            }
+        };
+        self.give_up_claims(id);
+        Try::Awaits(what)
+    }
+
+    fn give_up_claims(&mut self, id: JobId) {
+        let record = &self.jobs[&id].definition.record;
+        if self.quotas.give_up_claims(record) {
+            self.line.quota_freed(record, &mut self.shares);
         }
-        self.start(id, seats, now);
-        Try::Started
     }
 
     /// Puts the job in the line or takes it out, as its state now demands.
@@ -243,6 +256,7 @@ impl Queue {
         {
             self.line.leave(&job.definition.record, group, &mut self.shares);
             self.cluster.unreserve(id);
+            self.give_up_claims(id);
         }
     }
 }

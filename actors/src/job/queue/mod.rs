@@ -6,6 +6,7 @@ mod dependencies;
 mod explain;
 mod lifecycle;
 mod line;
+mod namesakes;
 mod requests;
 mod steps;
 mod survey;
@@ -21,6 +22,7 @@ use fairing_messages::{AttemptId, HostName, IndexSet, JobId, JobKey, TaskId, Tim
 
 use self::dependencies::Dependents;
 use self::line::Line;
+use self::namesakes::{Family, Namesakes};
 use self::steps::Steps;
 pub use self::survey::Survey;
 use self::watchers::Watchers;
@@ -62,6 +64,9 @@ struct Job {
     group: Option<usize>,
     /// The dependencies of the whole job that are still open.
     blockers: BTreeSet<Dependency>,
+    family: Family,
+    /// It is a singleton, and not the first of its family.
+    follows_namesake: bool,
     /// With dependencies task by task, the pending tasks that have met them.
     #[expect(clippy::box_collection, reason = "few jobs have it, and there may be millions")]
     ready: Option<Box<BTreeSet<u32>>>,
@@ -108,6 +113,7 @@ impl Job {
         let spec = self.spec();
         let limit = spec.array.as_ref().and_then(|array| array.limit);
         (self.unmet_dependency().map(Obstacle::Dependency))
+            .or(self.follows_namesake.then_some(Obstacle::Namesake))
             .or(spec.begin.filter(|&begin| now < begin).map(Obstacle::Begin))
             .or(limit.filter(|&limit| self.running.len() >= limit as usize).map(Obstacle::ArrayLimit))
     }
@@ -138,6 +144,7 @@ pub struct Queue {
     quotas: Quotas,
     line: Line,
     dependents: Dependents,
+    namesakes: Namesakes,
     /// The jobs that have a start time, until it has come.
     beginnings: BTreeSet<(Timestamp, JobId)>,
     paused_steps: VecDeque<(Timestamp, AttemptId)>,
@@ -179,7 +186,7 @@ impl Queue {
                 recovered.live.shrink_to_fit();
             }
             let (id, is_dependent) = (definition.record.id, !definition.record.spec.after.is_empty());
-            queue.insert(definition, standing);
+            queue.insert(definition, standing, now);
             tasks.into_iter().for_each(|task| queue.occupy(task, true));
             if is_dependent {
                 dependent.push(id)
@@ -223,6 +230,7 @@ impl Queue {
     pub fn configure(&mut self, settings: &Settings, now: Timestamp) {
         self.shares.configure(settings.shares, now);
         self.cluster.configure(settings.rules.clone());
+        self.quotas.forget_claims();
         self.line.call_all_back(&mut self.shares);
     }
 
@@ -241,7 +249,7 @@ impl Queue {
         [begin, steps, self.line.deep_pass_at, self.cluster.next_replanning()].into_iter().flatten().min()
     }
 
-    fn insert(&mut self, definition: Dormant, standing: Standing) {
+    fn insert(&mut self, definition: Dormant, standing: Standing, now: Timestamp) {
         let record = &definition.record;
         self.quotas.count_job(record, true);
         self.beginnings.extend(record.spec.begin.map(|at| (at, record.id)));
@@ -250,12 +258,25 @@ impl Queue {
         }
         definition.program.iter().for_each(|program| self.programs.add(program));
         let account = self.shares.account(&record.owner.name, record.spec.project.as_deref());
-        let (running, group, blockers, ready, failed) = Default::default();
-        let id = record.id;
+        let (running, group, blockers, follows_namesake, ready, failed) = Default::default();
+        let (id, family) = (record.id, self.namesakes.family(record));
         self.jobs.insert(
             id,
-            Job { definition, standing, account, running, group, blockers, ready, failed }.into(),
+            Job {
+                definition,
+                standing,
+                account,
+                running,
+                group,
+                blockers,
+                family,
+                follows_namesake,
+                ready,
+                failed,
+            }
+            .into(),
         );
+        self.join_family(id, now);
     }
 
     fn remember_key(&mut self, now: Timestamp, uid: u32, key: JobKey, id: JobId) {

@@ -77,6 +77,7 @@ impl Queue {
                 let allowed = if is_edit { caller.must_be_admin() } else { Ok(()) };
                 allowed.map(|()| Reply::Shares(self.shares.on_request(request, now)))
             }
+            JobRequest::Projects(user) => Ok(Reply::Projects(self.projects().open_to(user.as_deref()))),
             JobRequest::Wait(targets) => return self.wait(ticket, targets),
             JobRequest::Allocation(task) => return self.await_allocation(ticket, caller, task),
             JobRequest::Attend(id) => return self.attend(ticket, caller, id),
@@ -118,7 +119,7 @@ impl Queue {
         self.batch.changes.push(Change::Submitted(definition.clone()));
         self.batch.effects.push(Effect::Event(Event::Submitted { job: id, user: caller.user.name.clone() }));
         self.remember_key(now, uid, key, id);
-        self.insert(definition.into(), Standing { pending, held, ..Standing::default() });
+        self.insert(definition.into(), Standing { pending, held, ..Standing::default() }, now);
         self.watchers.start_clock(id, clock);
         self.register_dependencies(id, now);
         self.review(id, now);

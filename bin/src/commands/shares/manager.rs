@@ -1,5 +1,6 @@
 //! Requests about shares, for the native commands and the dialects alike.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -41,6 +42,13 @@ impl Manager {
     pub fn projects(&mut self) -> Result<Vec<ProjectEntry>> {
         let ShareReply::Projects(projects) = self.ask(ShareRequest::Projects)? else { return unexpected() };
         Ok(projects)
+    }
+
+    /// The projects that the user may charge, or else all.
+    pub fn open_to(&mut self, user: Option<&str>) -> Result<BTreeSet<String>> {
+        let request = Request::Job(JobRequest::Projects(user.map(Into::into)));
+        let Reply::Projects(names) = self.0.ask(request)? else { return unexpected() };
+        Ok(names)
     }
 
     pub fn edit(&mut self, edit: Edit) -> Result<()> {

@@ -19,7 +19,7 @@ use super::request::Request;
 use super::site::Site;
 use super::tables::QSUB;
 use super::{Complaint, directives, environment, jobs, limits, login, paths, places, remark};
-use crate::commands::{connect, launch};
+use crate::commands::connect;
 use crate::{script, wording};
 
 const NO_INPUT: u8 = 4;
@@ -50,6 +50,12 @@ pub fn unable(error: anyhow::Error) -> anyhow::Error {
         }
         Some(ClientError::Refused(Refusal::UnknownConsumable(name))) => {
             format!("unknown resource \"{name}\"")
+        }
+        Some(ClientError::Refused(Refusal::UnknownProject(name))) => {
+            format!("job rejected: the requested project \"{name}\" does not exist")
+        }
+        Some(ClientError::Refused(Refusal::ProjectIsClosed(name))) => {
+            format!("job rejected: no access to project \"{name}\" for user \"{}\"", super::user())
         }
         _ => wording::error(&error),
     };
@@ -94,7 +100,7 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
         spec.files = Some(paths::files(&request, &spec.name, &directory));
         spec.exit_requests = EXIT_REQUESTS;
         let limits = limits::read(&request.resources, spec.resources.cpus)?;
-        let id = launch::enqueue(client, spec.clone(), Program { limits, ..program.clone() }, request.held)?;
+        let id = client.submit(spec.clone(), Some(Program { limits, ..program.clone() }), request.held)?;
         anyhow::Ok((id, spec))
     };
     // A job is in one queue: the first of those named that will have it.

@@ -1,6 +1,7 @@
 //! `sshare` and `sacctmgr`. Slurm's accounts are the projects and the inner nodes of the share tree.
 
 use anyhow::{Result, bail};
+use fairing_actors::share::ROOT_ACCOUNT;
 use fairing_messages::share::{DEFAULT_LEAF, Row};
 
 use super::CLUSTER;
@@ -31,8 +32,6 @@ pub const SACCTMGR: Table = Table {
     refused: &["--json --yaml"],
     variables: &[],
 };
-
-const ROOT: &str = "root";
 
 struct Share<'a> {
     row: &'a Row,
@@ -70,8 +69,10 @@ pub fn sshare(given: Given) -> Result<u8> {
     let (mut above, mut shares) = (Vec::<(u32, &str)>::new(), Vec::new());
     for row in &report.rows {
         above.retain(|&(depth, _)| depth < row.depth);
-        let (name, level) =
-            (row.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(ROOT), above.len());
+        let (name, level) = (
+            row.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(ROOT_ACCOUNT),
+            above.len(),
+        );
         let is_wanted = match &row.user {
             Some(user) => users.is_empty() || users.contains(user),
             None if name == DEFAULT_LEAF => false,
@@ -80,7 +81,7 @@ pub fn sshare(given: Given) -> Result<u8> {
                 !given.has("Users")
             }
         };
-        let account = above.last().map_or(ROOT, |&(_, account)| account);
+        let account = above.last().map_or(ROOT_ACCOUNT, |&(_, account)| account);
         let is_named = accounts.is_empty() || accounts.iter().any(|own| own == account);
         shares.extend((is_wanted && is_named).then_some(Share { row, account, level }));
     }
@@ -106,7 +107,6 @@ const ASSOCIATION_FIELDS: &[Account<AssociationValue>] = &[
     ("User", 10, |one| one.user.clone()),
 ];
 
-/// Every user may charge every project.
 pub fn sacctmgr(given: Given) -> Result<u8> {
     let words: Vec<String> = given.words().collect();
     let (entity, conditions) = match &words[..] {
@@ -142,14 +142,15 @@ pub fn sacctmgr(given: Given) -> Result<u8> {
     }
     let users = users.into_iter().map(|user| {
         let entry = known.iter().find(|entry| entry.name == user);
-        let default_account = entry.and_then(|entry| entry.default_project.clone()).unwrap_or(ROOT.into());
+        let default_account =
+            entry.and_then(|entry| entry.default_project.clone()).unwrap_or(ROOT_ACCOUNT.into());
         Association { user, default_account, ..Association::default() }
     });
-    let mut projects: Vec<String> =
-        [ROOT.into()].into_iter().chain(manager.projects()?.into_iter().map(|entry| entry.name)).collect();
-    projects.retain(|project| accounts.is_empty() || accounts.contains(project));
-    let in_each = |one: Association| {
-        projects.iter().map(move |account| Association { account: account.clone(), ..one.clone() })
+    let mut in_each = |one: Association| -> Result<Vec<Association>> {
+        let projects = manager.open_to(Some(&*one.user).filter(|user| !user.is_empty()))?;
+        let all = [ROOT_ACCOUNT.into()].into_iter().chain(projects);
+        let wanted = all.filter(|account| accounts.is_empty() || accounts.contains(account));
+        Ok(wanted.map(|account| Association { account, ..one.clone() }).collect())
     };
     let (usual, rows): (_, Vec<Association>) = match () {
         () if is("clusters") => ("Cluster", vec![Association::default()]),
@@ -157,9 +158,11 @@ pub fn sacctmgr(given: Given) -> Result<u8> {
         () if !["users", "accounts", "associations"].into_iter().any(is) => {
             bail!("list {entity} is not supported by Fairing")
         }
-        () if is_joined => ("Cluster,Account,User,Partition,QOS", users.flat_map(in_each).collect()),
+        () if is_joined => {
+            ("Cluster,Account,User,Partition,QOS", users.map(in_each).collect::<Result<Vec<_>>>()?.concat())
+        }
         () if is("users") => ("User,DefaultAccount", users.collect()),
-        () => ("Account", in_each(Association::default()).collect()),
+        () => ("Account", in_each(Association::default())?),
     };
     Columns::accounting(ASSOCIATION_FIELDS, &given, &format, usual)?.print(rows, |value, row| value(row))
 }

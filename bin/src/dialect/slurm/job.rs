@@ -216,7 +216,9 @@ impl<'a> Job<'a> {
             let (kind, _) = values::DEPENDENCY_KINDS.iter().find(|&&(_, after)| after == one.after)?;
             Some(format!("{kind}:{}(unfulfilled)", ids::name(one.on)))
         });
-        or_null(Some(joined(awaited, ",")))
+        let is_singleton = self.spec().is_singleton && self.reason() == "Dependency";
+        let singleton = is_singleton.then(|| format!("{}(unfulfilled)", values::SINGLETON));
+        or_null(Some(joined(awaited.chain(singleton), ",")))
     }
 
     pub fn restarts(&self) -> u32 {
@@ -293,7 +295,7 @@ fn obstacle(obstacle: &Obstacle) -> &'static str {
     match obstacle {
         Obstacle::Held | Obstacle::SetAside(_) => "JobHeldUser",
         Obstacle::Restored => "JobHeldAdmin",
-        Obstacle::Dependency(_) => "Dependency",
+        Obstacle::Dependency(_) | Obstacle::Namesake => "Dependency",
         Obstacle::Begin(_) => "BeginTime",
         Obstacle::ArrayLimit(_) => "JobArrayTaskLimit",
         Obstacle::Quota(excess) if excess.measure == Measure::Running => "AssociationJobLimit",

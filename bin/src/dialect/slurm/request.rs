@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use fairing_messages::HostList;
-use fairing_messages::job::{After, Dependency, Dialect, JobSpec, Needs, Program, Wish};
-use fairing_messages::request::{Alteration, Filter, Invalid, Refusal, Scope, Shortfall};
+use fairing_messages::job::{Dialect, JobSpec, Needs, Program, Wish};
+use fairing_messages::request::{Alteration, Invalid, Refusal, Shortfall};
 use fairing_node::client::{Client, ClientError};
 
 use super::arguments::{Given, invalid, items};
 use super::times::{self, Tense};
 use super::{export, gpus, values};
 use crate::commands::launch;
-use crate::dialect::people;
 use crate::wording;
 
 pub const HONOURED: &str = "-A,--account= -b,--begin= -D,--chdir= -M,--clusters= --comment= -C,--constraint= \
@@ -152,6 +151,8 @@ fn add_generics(given: &Given, wish: &mut Wish, needs: &mut Needs) -> Result<()>
 pub fn spec(given: &Given, command: &[OsString]) -> Result<JobSpec> {
     let mut spec = launch::spec(&alteration(given)?, command);
     spec.after = given.read("dependency", values::dependencies)?.unwrap_or_default();
+    spec.is_singleton =
+        given.text("dependency").is_some_and(|text| text.split(',').any(|item| item == values::SINGLETON));
     let mut notes: BTreeMap<String, String> =
         NOTED.iter().filter_map(|&option| Some((option.into(), given.text(option)?))).collect();
     let here = std::env::current_dir()?;
@@ -167,17 +168,10 @@ pub fn spec(given: &Given, command: &[OsString]) -> Result<JobSpec> {
 pub fn send<T>(
     client: &mut Client,
     given: &Given,
-    mut spec: JobSpec,
+    spec: JobSpec,
     failure: &str,
     mut submit: impl FnMut(&mut Client, JobSpec) -> Result<T, ClientError>,
 ) -> Result<T> {
-    if given.text("dependency").is_some_and(|text| text.split(',').any(|item| item == values::SINGLETON)) {
-        let filter =
-            Filter { users: vec![people::user()], names: vec![spec.name.clone()], ..Filter::default() };
-        let namesakes = client.search(Scope::Queue, filter, true)?.jobs;
-        spec.after
-            .extend(namesakes.iter().map(|job| Dependency { on: job.record.id.into(), after: After::Any }));
-    }
     let mut submit = |client: &mut Client, spec: JobSpec| match submit(client, spec.clone()) {
         // Its queue has given the job no time limit to be warned of.
         Err(ClientError::Refused(Refusal::Invalid(Invalid::Warning))) => {
@@ -222,6 +216,9 @@ pub fn refusal(why: &Refusal) -> String {
         Refusal::UnknownQueue(..) => "Invalid partition name specified",
         Refusal::QueueIsClosed(_) | Refusal::NotOwner { .. } | Refusal::NotAdministrator => {
             "Access/permission denied"
+        }
+        Refusal::UnknownProject(_) | Refusal::ProjectIsClosed(_) => {
+            "Invalid account or account/partition combination specified"
         }
         Refusal::TooLong { .. } => "Requested time limit is invalid (missing or exceeds some limit)",
         Refusal::UnknownConsumable(_) | Refusal::Impossible(Shortfall::Gpus { .. }) => {

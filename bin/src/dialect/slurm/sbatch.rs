@@ -13,7 +13,7 @@ use fairing_node::current_program;
 use super::arguments::{Given, Table};
 use super::file_names::Batch;
 use super::{Complaint, directives, ids, remark, request};
-use crate::commands::{connect, launch, wait};
+use crate::commands::{connect, wait};
 use crate::{options, script};
 
 pub const TABLE: Table = Table {
@@ -86,7 +86,7 @@ pub fn main(given: Given) -> Result<u8> {
 
     let mut client = connect()?;
     let id = request::send(&mut client, &given, spec, "Batch job submission failed", |client, spec| {
-        launch::enqueue(client, spec, program.clone(), given.has("hold"))
+        client.submit(spec, Some(program.clone()), given.has("hold"))
     })?;
     match given.has("parsable") {
         true => writeln!(io::stdout(), "{id}")?,

@@ -62,7 +62,7 @@ pub const DEPENDENCY_KINDS: [(&str, After); 5] = [
     ("aftercorr", After::EachTask),
 ];
 
-/// Leaves out `singleton`, which only the queue can resolve.
+/// Leaves out `singleton`, which names no job.
 pub fn dependencies(text: &str) -> Result<Vec<Dependency>, String> {
     if text.contains('?') {
         return Err("alternatives with ? are not supported".into());
