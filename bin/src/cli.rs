@@ -39,7 +39,7 @@ pub enum Command {
     /// List the queue
     #[command(after_help = "Example: fairing jobs --all --json")]
     Jobs(Jobs),
-    /// Wait for jobs, and exit 0 only if all of them succeeded
+    /// Wait for jobs, and exit 0 if all of them succeeded, or else with the status of one that did not
     #[command(after_help = "Example: fairing wait 12 13.4")]
     Wait(Targets),
     /// End jobs, or tasks of an array

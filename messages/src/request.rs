@@ -144,7 +144,7 @@ pub struct Placement {
 }
 
 /// What is absent stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alteration {
     pub wish: Wish,
     /// Each part that is not empty replaces the job's.

@@ -16,7 +16,7 @@ mod top;
 pub mod usage;
 pub mod wait;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fairing_messages::request::{Alteration, JobRequest};
 use fairing_node::client::Client;
@@ -35,12 +35,16 @@ pub fn main(extend: Extend) -> Result<u8> {
         Command::Jobs(options) => inspect::jobs(&options),
         Command::Logs(ids) => inspect::logs(&ids.targets),
         Command::Why(ids) => inspect::why(&ids.targets),
-        Command::Wait(ids) => Ok(wait::wait(&mut connect()?, &ids.targets)?.min(1)),
+        Command::Wait(ids) => wait::wait(&mut connect()?, &ids.targets),
         Command::Cancel(ids) => steer::change("cancel", JobRequest::Cancel(ids.targets)),
         Command::Hold(ids) => steer::change("hold", JobRequest::Hold(ids.targets)),
         Command::Release(ids) => steer::change("release", JobRequest::Release(ids.targets)),
         Command::Alter { ids, job, array_limit } => {
             let alteration = Alteration { array_limit, ..job.into_alteration() };
+            ensure!(
+                alteration != Alteration::default(),
+                "name something to change; `fairing alter --help` lists it all"
+            );
             steer::change("alter", JobRequest::Alter(ids.targets, alteration.into()))
         }
         Command::Requeue(ids) => steer::change("requeue", JobRequest::Requeue(ids.targets)),

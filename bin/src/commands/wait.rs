@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use fairing_messages::job::{Standing, State};
+use fairing_messages::job::{Outcome, Standing, State};
 use fairing_messages::request::{JobRequest, Listing, Page, Target};
 use fairing_node::client::Client;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -14,7 +14,7 @@ use crate::{rows, wording};
 
 const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
-/// Returns the status of the first target that did not succeed.
+/// Returns the status of the first job, or else task, that did not succeed.
 pub fn wait(client: &mut Client, targets: &[Target]) -> Result<u8> {
     let mut progress = std::io::stderr().is_terminal().then(Progress::default);
     let interval = if progress.is_some() { SHOW_PROGRESS_EVERY } else { 8 * SHOW_PROGRESS_EVERY };
@@ -30,9 +30,10 @@ pub fn wait(client: &mut Client, targets: &[Target]) -> Result<u8> {
     let mut failures = Vec::from_iter(summaries.iter().filter_map(|summary| failure(summary, &details)));
     let page = rows::fetch(client, &tasks, false)?;
     let unsuccessful = rows::each(&page, &tasks, true).filter(|row| row.state != State::Completed);
-    failures.extend(
-        unsuccessful.map(|row| (format!("job {} {}", row.label(), row.reason.unwrap_or_default()), 1)),
-    );
+    failures.extend(unsuccessful.map(|row| {
+        let status = row.record.and_then(|task| task.outcome.as_ref()).map_or(1, Outcome::status);
+        (format!("job {} {}", row.label(), row.reason.unwrap_or_default()), status)
+    }));
     failures.iter().for_each(|(sentence, _)| wording::say(sentence));
     Ok(failures.first().map_or(0, |&(_, status)| status))
 }

@@ -225,6 +225,7 @@ fn a_waiting_job_can_be_altered_and_a_running_one_requeued() {
     wait_until("the first run", || cluster.path("out").exists() && cluster.read("out") == "run\n");
     cluster.fairing(format!("alter {running} --time 1h")).run().complains("nothing left that is waiting");
     cluster.fairing(format!("alter {waiting} --array-limit 2")).run().complains("only an array");
+    cluster.fairing(format!("alter {waiting}")).run().complains("name something to change");
     cluster.fairing(format!("alter {waiting} -n 3")).run().complains("can never be met");
     cluster.fairing(format!("alter {waiting} --name other --begin 1h -n 1")).ok();
     cluster.restart("n1");

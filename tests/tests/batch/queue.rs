@@ -23,7 +23,7 @@ fn a_job_from_start_to_end() {
     cluster.await_why(id, "running on n1");
 
     cluster.touch("go");
-    cluster.fairing(format!("wait {id}")).run().exits(1).complains("exited with status 3 on n1");
+    cluster.fairing(format!("wait {id}")).run().exits(3).says("exited with status 3 on n1");
     assert_eq!(cluster.await_state(id, "failed").exit_code, Some(3));
     cluster.await_why(id, "exited with status 3 on n1");
     assert!(cluster.fairing("jobs").json::<Vec<Job>>().is_empty());
@@ -34,6 +34,19 @@ fn a_job_from_start_to_end() {
     assert_eq!(metrics.get("fairing_jobs_submitted_total"), 1.0);
     assert_eq!(metrics.get("fairing_tasks_ended_total{state=\"failed\"}"), 1.0);
     assert!(cluster.agent("n1").metrics().get("fairing_endpoint_sent_bytes_total") > 0.0);
+}
+
+#[test]
+fn waiting_for_one_task_gives_its_own_status() {
+    let cluster = Cluster::start(1, 3);
+    let id = cluster
+        .fairing("submit --array 0,3,9")
+        .sh("[ $FAIRING_TASK_ID != 9 ] || await go; exit $FAIRING_TASK_ID")
+        .id();
+    cluster.fairing(format!("wait {id}.3")).run().exits(3).says(&format!("job {id}.3 exited with status 3"));
+    cluster.fairing(format!("wait {id}.0")).ok();
+    cluster.touch("go");
+    cluster.fairing(format!("wait {id}.0 {id}.9")).run().exits(9);
 }
 
 #[test]
