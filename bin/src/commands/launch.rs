@@ -103,11 +103,18 @@ pub fn run(options: Run) -> Result<u8> {
         (Some(Cause::Step(_)), Some(reason)) => wording::say(reason),
         (_, Some(reason)) => wording::say(format!("job {job} {reason}")),
     }
-    if client.has_seen_ctrl_c() && outcome.status() != 0 {
-        drop((client, embedded));
+    Ok(leave(client, outcome.status(), || drop(embedded)))
+}
+
+/// After Ctrl-C has ended a step, a shell stops its loop or script only if this dies of the signal too.
+pub fn leave(client: Client, status: u8, clean_up: impl FnOnce()) -> u8 {
+    let is_interrupted = client.has_seen_ctrl_c() && status != 0;
+    drop(client);
+    clean_up();
+    if is_interrupted {
         sys::die_of_interrupt();
     }
-    Ok(outcome.status())
+    status
 }
 
 /// The user named no job, and may not know that their environment does.

@@ -11,7 +11,7 @@ use fairing_messages::request::{Allocation, Refusal, StepWish};
 use fairing_messages::step::{Manner, RankFault, StepFailure};
 use fairing_messages::{HostList, OsText};
 use fairing_node::client::{Client, ClientError, Fitting, Step};
-use fairing_node::{current_program, current_step_program, current_task, sys};
+use fairing_node::{current_program, current_step_program, current_task};
 
 use super::arguments::Parsed;
 use super::environment::USUAL_SHELL;
@@ -19,7 +19,7 @@ use super::qsub::{first_word, through_shell, unable};
 use super::request::Request;
 use super::tables::{QLOGIN, QRSH};
 use super::{environment, limits, paths, people, remark};
-use crate::commands::connect;
+use crate::commands::{connect, launch};
 use crate::wording;
 
 pub fn qrsh(arguments: Vec<OsString>) -> Result<u8> {
@@ -61,7 +61,7 @@ fn session(parsed: &Parsed, login_name: &str, is_verbose: bool) -> Result<u8> {
         }
     });
     let (_, outcome) = client.lead_job(spec, step)?;
-    Ok(conclude(&client, &outcome))
+    Ok(conclude(client, &outcome))
 }
 
 /// This is how `mpirun` starts its daemons. They stand for ranks that have their slots already.
@@ -90,7 +90,7 @@ fn inherit(parsed: &Parsed) -> Result<u8> {
         Err(ClientError::Refused(Refusal::StepTooBig(job, _))) => {
             bail!("job {job} has no slots on host \"{}\"", host.display())
         }
-        outcome => Ok(conclude(&client, &outcome?)),
+        outcome => Ok(conclude(client, &outcome?)),
     }
 }
 
@@ -127,15 +127,12 @@ fn step(
 }
 
 /// As with ssh, a command's own failure needs no words.
-fn conclude(client: &Client, outcome: &Outcome) -> u8 {
+fn conclude(client: Client, outcome: &Outcome) -> u8 {
     match &outcome.cause {
         Some(Cause::Step(
             StepFailure::Rank { fault: RankFault::Exited(_), .. } | StepFailure::Interrupted { .. },
         )) => {}
         _ => wording::outcome(outcome, None).iter().for_each(|reason| remark(format!("qrsh: {reason}"))),
     }
-    if client.has_seen_ctrl_c() && outcome.status() != 0 {
-        sys::die_of_interrupt();
-    }
-    outcome.status()
+    launch::leave(client, outcome.status(), || ())
 }

@@ -18,7 +18,7 @@ use nix::sys::signal::Signal;
 use super::arguments::{Given, Table, invalid};
 use super::variables::{Granted, STEP_COUNTER};
 use super::{file_names, gpus, hostlist, ids, remark, request};
-use crate::commands::connect;
+use crate::commands::{connect, launch};
 use crate::wording;
 
 pub const TABLE: Table = Table {
@@ -101,11 +101,7 @@ pub fn main(given: Given) -> Result<u8> {
             request::send(&mut client, &given, spec, "Unable to allocate resources", run)?.1
         }
     };
-    let status = report(&outcome);
-    if client.has_seen_ctrl_c() && status != 0 {
-        sys::die_of_interrupt();
-    }
-    Ok(status)
+    Ok(launch::leave(client, report(&outcome), || ()))
 }
 
 /// Without a `job`, it is the only step of a job of its own.
