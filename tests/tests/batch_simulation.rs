@@ -21,12 +21,14 @@ fn the_promises_hold_under_every_fault() {
 
 #[test]
 fn a_seed_decides_everything_and_a_few_reach_every_ending() {
-    let mut states = BTreeSet::new();
+    let (mut states, mut set_aside) = (BTreeSet::new(), 0);
     for seed in 0..8 {
         let report = run(&Scenario::harsh(seed));
         assert_eq!(report, run(&Scenario::harsh(seed)));
+        set_aside += report.set_aside;
         states.extend(report.endings.iter().map(|(_, outcome)| outcome.state().name()));
     }
+    assert!(set_aside > 0);
     assert_eq!(states, ["cancelled", "completed", "failed", "lost", "timeout"].into());
 }
 

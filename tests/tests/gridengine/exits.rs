@@ -35,3 +35,16 @@ fn exit_99_reruns_a_job_but_not_for_ever() {
     cluster.shell("qdel 2").ok();
     await_states(&cluster, "");
 }
+
+#[test]
+fn a_task_stays_set_aside_across_a_restart() {
+    let mut cluster = Cluster::start(1, 1);
+    cluster.shell("qsub -b y 'echo run >>log; [ -e mended ] || exit 100' && qsub -hold_jid 1 -b y true").ok();
+    await_states(&cluster, "Eqw hqw");
+    cluster.restart("n1");
+    // This one is behind both in line.
+    assert_eq!(output_of(&cluster, "-b y cat log"), "run\n");
+    await_states(&cluster, "Eqw hqw");
+    cluster.shell("touch mended; qmod -cj 1 && fairing wait 1 2").ok();
+    assert_eq!(cluster.read("log"), "run\nrun\n");
+}

@@ -106,8 +106,10 @@ impl Keeper {
                     self.processes.insert(unit);
                     if unit.role == Role::Program && unit.attempt != PROBE {
                         referee.started(self.host, unit.attempt, &grant.definition.record.spec);
-                        let (length, exit) =
-                            ((SECOND * 8).mul_f64(agenda.rng.f64()), own_status(unit.attempt.task));
+                        let (length, exit) = (
+                            (SECOND * 8).mul_f64(agenda.rng.f64()),
+                            own_status(unit.attempt, &grant.definition.record.spec),
+                        );
                         agenda.after(length, Event::Keeper(self.host, self.life, Gone(unit, Ok(exit))));
                     } else {
                         let exit = Exit::Code((prolog_fails && unit.role == Role::Prolog).into());

@@ -9,7 +9,7 @@ use fairing_messages::request::{Answer, JobRequest, Reply, Target};
 use fairing_messages::{AttemptId, JobId, TaskId};
 
 use super::disk::Disk;
-use super::scenario::Scenario;
+use super::scenario::{EXIT_REQUESTS, Scenario};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
@@ -20,7 +20,7 @@ pub enum Violation {
     RanTwice(AttemptId),
     Overlap(AttemptId),
     PlacedAfterCancel(AttemptId),
-    /// Before its dependency was met, or beyond its array's limit.
+    /// Before its dependency was met or it was released, or beyond its array's limit.
     PlacedTooSoon(AttemptId),
     /// More slots than the host has.
     Crowded(AttemptId),
@@ -39,13 +39,25 @@ pub enum Violation {
 pub struct Report {
     /// How each task ended, and in which attempt.
     pub endings: Vec<(AttemptId, Outcome)>,
+    /// The attempts that asked to be set aside, and were.
+    pub set_aside: u32,
     pub length: Duration,
 }
 
-/// What a task exits with if it is left alone.
-pub fn own_status(TaskId { job, index }: TaskId) -> Exit {
+/// What an attempt exits with if it is left alone. In a job that can, the first two ask for another.
+pub fn own_status(
+    AttemptId { task: TaskId { job, index }, number: attempt }: AttemptId,
+    spec: &JobSpec,
+) -> Exit {
     let number = job.0 as u8 * 7 + index as u8;
-    Exit::Code(if number.is_multiple_of(3) { number } else { 0 })
+    let requests = [spec.exit_requests.rerun, spec.exit_requests.set_aside];
+    let request = requests.get(attempt as usize - 1).copied().flatten();
+    Exit::Code(request.unwrap_or(if number.is_multiple_of(3) { number % 98 } else { 0 }))
+}
+
+fn is_request(exit: Option<Exit>, spec: &JobSpec) -> bool {
+    let requests = [spec.exit_requests.rerun, spec.exit_requests.set_aside];
+    requests.into_iter().flatten().any(|status| exit == Some(Exit::Code(status)))
 }
 
 fn covers(target: &Target, task: TaskId) -> bool {
@@ -60,6 +72,9 @@ pub struct Referee {
     ids: BTreeMap<usize, JobId>,
     cancelled: Vec<Target>,
     requeued: Vec<Target>,
+    /// The tasks that have asked to wait for a release.
+    set_aside: BTreeSet<TaskId>,
+    has_released: bool,
     /// The attempts whose program has started, and how it has exited.
     runs: BTreeMap<AttemptId, Option<Exit>>,
     /// Where something of an attempt can be running.
@@ -84,8 +99,10 @@ impl Referee {
     }
 
     pub fn asked(&mut self, request: &JobRequest) {
-        if let JobRequest::Requeue(targets) = request {
-            self.requeued.extend(targets);
+        match request {
+            JobRequest::Requeue(targets) => self.requeued.extend(targets),
+            JobRequest::Release(_) => self.has_released = true,
+            _ => {}
         }
     }
 
@@ -110,7 +127,8 @@ impl Referee {
 
     pub fn started(&mut self, host: usize, attempt: AttemptId, spec: &JobSpec) {
         let task = attempt.task;
-        let earlier = self.runs.keys().filter(|run| run.task == task).count();
+        let earlier =
+            self.runs.iter().filter(|&(run, &exit)| run.task == task && !is_request(exit, spec)).count();
         let requeues = self.requeued.iter().filter(|target| covers(target, task)).count();
         let may_run = earlier <= requeues || spec.rerun && !self.is_mild;
         self.insist(may_run && !self.runs.contains_key(&attempt), Violation::RanTwice(attempt));
@@ -152,6 +170,12 @@ impl Referee {
                     self.placed(record, disk);
                 }
             }
+            Change::Requeued(TaskRecord {
+                attempt, outcome: Some(Outcome { exit, cause: None }), ..
+            }) if *exit == EXIT_REQUESTS.set_aside.map(Exit::Code) => {
+                self.set_aside.insert(attempt.task);
+                self.report.set_aside += 1;
+            }
             Change::Standing(id, standing) if standing.ended.is_some() => {
                 let tasks = disk.jobs[id].0.record.spec.array.as_ref().map_or(1, |array| array.indexes.len());
                 self.insist(standing.succeeded + standing.unsuccessful == tasks, Violation::Miscounted(*id));
@@ -168,7 +192,8 @@ impl Referee {
         let spec = &disk.jobs[&task.job].0.record.spec;
         let mut awaited = spec.after.iter().map(|dependency| &disk.jobs[&dependency.on.job].1);
         let siblings = disk.tasks_of(task.job).filter(|other| other.ended.is_none()).count() as u32;
-        let is_free = awaited.all(|standing| standing.ended.is_some() && standing.unsuccessful == 0)
+        let is_free = (self.has_released || !self.set_aside.contains(&task))
+            && awaited.all(|standing| standing.ended.is_some() && standing.unsuccessful == 0)
             && spec.array.iter().flat_map(|array| array.limit).all(|limit| siblings < limit);
         self.insist(is_free, Violation::PlacedTooSoon(attempt));
 
@@ -186,7 +211,11 @@ impl Referee {
         let (spec, exit) =
             (&disk.jobs[&attempt.task.job].0.record.spec, self.runs.get(&attempt).copied().flatten());
         let is_true = match &outcome.cause {
-            None => outcome.exit == Some(own_status(attempt.task)) && outcome.exit == exit,
+            None => {
+                outcome.exit == Some(own_status(attempt, spec))
+                    && outcome.exit == exit
+                    && !is_request(exit, spec)
+            }
             Some(Cause::Timeout { .. }) => spec.resources.time.is_some(),
             Some(Cause::Cancelled { .. } | Cause::Unmet(_)) => true,
             Some(Cause::NotStarted(_)) => !self.is_mild,

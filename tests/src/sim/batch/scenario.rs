@@ -6,7 +6,7 @@ use std::time::Duration;
 use fairing_actors::settings::{Settings, Timeouts};
 use fairing_messages::JobId;
 use fairing_messages::host::{Capacity, Hardware, Profile};
-use fairing_messages::job::{After, Array, Dependency, JobSpec, OutputFiles, Resources, User};
+use fairing_messages::job::{After, Array, Dependency, ExitRequests, JobSpec, OutputFiles, Resources, User};
 use fairing_messages::request::{JobRequest, Target};
 use fairing_messages::settings::{HostSettings, Version};
 use fastrand::Rng;
@@ -18,6 +18,7 @@ pub const HOSTS: usize = 5;
 const LASTING_HOSTS: usize = 3;
 pub const SLOTS: u32 = 2;
 pub const SECOND: Duration = Duration::from_secs(1);
+pub const EXIT_REQUESTS: ExitRequests = ExitRequests { rerun: Some(99), set_aside: Some(100) };
 const JOBS: u64 = 16;
 const SPAN: Duration = Duration::from_secs(24);
 
@@ -130,6 +131,9 @@ fn job(rng: &mut Rng) -> JobSpec {
     let mut spec = JobSpec { rerun: rng.bool(), ..spread(hosts, hosts) };
     spec.resources.time = (rng.u32(..5) == 0).then(|| SECOND * rng.u32(1..5));
     spec.array = (rng.u32(..3) == 0).then(|| Array { indexes: (0..rng.u32(1..5)).into(), limit: Some(2) });
+    if rng.u32(..5) == 0 {
+        spec.exit_requests = EXIT_REQUESTS;
+    }
     let on = JobId(rng.u64(1..JOBS / 2)).into();
     spec.after.extend((rng.u32(..6) == 0).then_some(Dependency { on, after: After::Success }));
     spec

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fairing_actors::exec::custody;
 use fairing_actors::exec::reporting::{Effect, Reporting};
 use fairing_messages::host::{HostRecord, HostState, Load};
-use fairing_messages::job::{JobSpec, Program, TaskRecord};
+use fairing_messages::job::{JobSpec, Program, Standing, TaskRecord};
 use fairing_messages::keeper::{FromKeeper, ToKeeper};
 use fairing_messages::report::{FromHost, ToHost};
 use fairing_messages::request::{HostChange, JobRequest, Submission, Target};
@@ -128,6 +128,11 @@ impl<'a> World<'a> {
         while let Some(left) = self.leftover() {
             if self.agenda.now > give_up {
                 return Err(Violation::Left(left));
+            }
+            let is_set_aside =
+                |standing: &Standing| standing.requeued.values().any(|tries| tries.set_aside_by.is_some());
+            if self.disk.jobs.values().any(|(_, standing)| is_set_aside(standing)) {
+                self.ask(JobRequest::Release(every_job()));
             }
             self.pass_a_second()?;
         }
