@@ -1,6 +1,6 @@
 //! Programs in the store, with each distinct script and environment kept once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -38,13 +38,26 @@ fn add_text(connection: &Connection, text: &OsText) -> Result<i64> {
     Ok(connection.last_insert_rowid())
 }
 
-pub(super) fn remove_program(connection: &Connection, job: i64) -> Result<()> {
-    let remove = "DELETE FROM programs WHERE job = ? RETURNING environment, script";
-    let texts = all(connection, remove, [job], |row| Ok([row.get::<_, Option<i64>>(0)?, row.get(1)?]))?;
-    let if_unused = "DELETE FROM texts WHERE id = ?1
-                     AND NOT EXISTS (SELECT 1 FROM programs WHERE environment = ?1)
-                     AND NOT EXISTS (SELECT 1 FROM programs WHERE script = ?1)";
-    texts.into_iter().flatten().flatten().try_for_each(|id| execute(connection, if_unused, [id]))
+/// The texts that have lost a user. Jobs that end together mostly share theirs, so each is looked at once.
+#[derive(Default)]
+pub(super) struct Released(BTreeSet<i64>);
+
+impl Released {
+    pub fn remove_program(&mut self, connection: &Connection, job: i64) -> Result<()> {
+        // `RETURNING` would build a temporary table for each job.
+        let mut find = connection.prepare_cached("SELECT environment, script FROM programs WHERE job = ?")?;
+        let texts =
+            find.query_row([job], |row| Ok([row.get::<_, Option<i64>>(0)?, row.get(1)?])).optional()?;
+        self.0.extend(texts.into_iter().flatten().flatten());
+        execute(connection, "DELETE FROM programs WHERE job = ?", [job])
+    }
+
+    pub fn remove_unused(self, connection: &Connection) -> Result<()> {
+        let if_unused = "DELETE FROM texts WHERE id = ?1
+                         AND NOT EXISTS (SELECT 1 FROM programs WHERE environment = ?1)
+                         AND NOT EXISTS (SELECT 1 FROM programs WHERE script = ?1)";
+        self.0.into_iter().try_for_each(|id| execute(connection, if_unused, [id]))
+    }
 }
 
 pub(super) struct Texts(HashMap<i64, Arc<OsText>>);

@@ -6,16 +6,19 @@ use fairing_messages::Timestamp;
 use rusqlite::{Connection, Params, params};
 use serde_json::to_string as json;
 
-use super::{records, texts};
+use super::records;
+use super::texts::{self, Released};
 
 pub(super) fn apply_all<'a>(
     connection: &Connection,
     changes: impl IntoIterator<Item = &'a Change>,
 ) -> Result<()> {
-    changes.into_iter().try_for_each(|change| apply(connection, change))
+    let mut released = Released::default();
+    changes.into_iter().try_for_each(|change| apply(connection, change, &mut released))?;
+    released.remove_unused(connection)
 }
 
-fn apply(connection: &Connection, change: &Change) -> Result<()> {
+fn apply(connection: &Connection, change: &Change, released: &mut Released) -> Result<()> {
     let time = |time: Option<Timestamp>| time.map(|time| time.0 as i64);
     match change {
         Change::Submitted(definition) => {
@@ -40,12 +43,11 @@ fn apply(connection: &Connection, change: &Change) -> Result<()> {
         }
         Change::Standing(id, standing) => {
             // Until the job ends its indexes stay as they are, and each page that is spared is a write less.
-            let mut update = connection.prepare_cached("UPDATE standings SET standing = ? WHERE job = ?")?;
-            if standing.ended.is_none() && update.execute((json(standing)?, id.0 as i64))? > 0 {
-                return Ok(());
-            }
+            let update = "UPDATE standings SET standing = ? WHERE job = ?";
             if standing.ended.is_some() {
-                texts::remove_program(connection, id.0 as i64)?;
+                released.remove_program(connection, id.0 as i64)?;
+            } else if connection.prepare_cached(update)?.execute((json(standing)?, id.0 as i64))? > 0 {
+                return Ok(());
             }
             if let Some(tasks) = standing.ended.and_then(|_| standing.failures()) {
                 execute(
