@@ -1,6 +1,7 @@
 """Large things: output, gathers, cancellations, histories, share trees and scrapes."""
 
 import json
+import statistics
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from store import FILL_QUEUE
 from tools import FAIRING, fairing, figure, header, interleave, row, scrape, slurm
 
 MIB = 1 << 20
+ROUNDS = 3
 Times = dict[str, float]
 
 
@@ -39,13 +41,14 @@ def start() -> None:
     compare("`fairing run -n 2 true` with no cluster", "ms", embedded, "`mpirun true`", peer)
 
 
-def best(command: str, ours: Site) -> float:
-    return min(timed(command.split(), ours.env) for _ in range(3))
+def typical(command: str, ours: Site) -> float:
+    return statistics.median(timed(command.split(), ours.env) for _ in range(ROUNDS))
 
 
 def output_of(mebibytes: int) -> Times:
     with fairing(2, 2) as env:
-        return {f"MiB of output, `{run}`": timed(run.split() + printing(mebibytes), env) for run in ("fairing run", "srun")}
+        runs = ("fairing run", "srun")
+        return {f"MiB of output, `{run}`": timed(run.split() + printing(mebibytes), env) for run in runs}
 
 
 def gather_of(mebibytes: int) -> Times:
@@ -54,17 +57,21 @@ def gather_of(mebibytes: int) -> Times:
         return {"MiB through `fairing gather`, 4 hosts": timed(["fairing", "run", "-N", "4", "sh", "-c", script], env)}
 
 
-def cancellation_of(jobs: int) -> Times:
-    times = {}
+def cancel(command: str, jobs: int) -> float:
+    """On a manager of its own, since the history of earlier rounds would count."""
     with site() as ours:
-        for command in ("fairing cancel", "scancel --user root", "qdel -u root"):
-            ours.fill(jobs)
-            listed = [line.split()[0] for line in ours.fairing("jobs").splitlines()[1:]]
-            ids = listed if command == "fairing cancel" else []
-            times[f"jobs cancelled, `{command}`"] = timed(command.split() + ids, ours.env)
-            if ours.fairing("jobs", "--json").strip() != "[]":
-                raise RuntimeError(f"{command} has left jobs")
-    return times
+        ours.fill(jobs)
+        ids = [line.split()[0] for line in ours.fairing("jobs").splitlines()[1:]] if command == "fairing cancel" else []
+        took = timed(command.split() + ids, ours.env)
+        if ours.fairing("jobs", "--json").strip() != "[]":
+            raise RuntimeError(f"{command} has left jobs")
+    return took
+
+
+def cancellation_of(jobs: int) -> Times:
+    commands = ("fairing cancel", "scancel --user root", "qdel -u root")
+    rounds = {command: [cancel(command, jobs) for _ in range(ROUNDS)] for command in commands}
+    return {f"jobs cancelled, `{command}`": statistics.median(times) for command, times in rounds.items()}
 
 
 def history_of(jobs: int) -> Times:
@@ -74,8 +81,8 @@ def history_of(jobs: int) -> Times:
         subprocess.run([FILL_QUEUE, "--simulate", str(jobs)], env=ours.env, check=True)
         wait_until(lambda: ours.fairing("jobs", "--json").strip() == "[]", pause=1)
         commands = ["fairing jobs", "fairing jobs ID", "sacct -j ID", "qacct -j ID", "sacct --name align-7"]
-        times = {command: best(command.replace("ID", str(jobs // 2)), ours) for command in commands}
-        times |= {command: timed(command.split(), ours.env) for command in ("fairing usage", "fairing jobs --all", "sacct")}
+        commands += ["fairing usage", "fairing jobs --all", "sacct"]
+        times = {command: typical(command.replace("ID", str(jobs // 2)), ours) for command in commands}
     return {f"ended jobs, `{command}`": took for command, took in times.items()}
 
 
@@ -85,7 +92,7 @@ def tree_of(users: int) -> Times:
             tree.write(f"[group{user // 100}]\nshares = 10\n" * (user % 100 == 0) + f"user{user} = {1 + user % 7}\n")
         tree.flush()
         commands = ["fairing shares set FILE", "fairing shares", "sshare -a", "sge_share_mon -c 1"]
-        return {f"users in the tree, `{each}`": best(each.replace("FILE", tree.name), ours) for each in commands}
+        return {f"users in the tree, `{each}`": typical(each.replace("FILE", tree.name), ours) for each in commands}
 
 
 def scrape_of(hosts: int) -> Times:
@@ -96,11 +103,12 @@ def scrape_of(hosts: int) -> Times:
         if scrape(address).count("fairing_host_state{") != hosts + 1:
             raise RuntimeError("hosts are missing from /metrics")
         took = (time.perf_counter() - began) * 1000
-        return {"hosts, `/metrics`": took} | {f"hosts, `{each}`": best(each, ours) for each in ("fairing hosts", "sinfo", "qhost")}
+        listings = {f"hosts, `{each}`": typical(each, ours) for each in ("fairing hosts", "sinfo", "qhost")}
+        return {"hosts, `/metrics`": took} | listings
 
 
 def bulk() -> None:
-    """Each is measured once, or the best of three if it is brief."""
+    """Output, the gather and the scrape are measured once. The rest are medians."""
     works: list[tuple[Callable[[int], Times], int]] = [
         (output_of, 1024),
         (gather_of, 64),

@@ -21,6 +21,8 @@ from tools import FAIRING, Samples, figure, gridengine, header, interleave, outp
 Env = dict[str, str]
 
 LISTED, POLLED, QUEUED, DRAINED = 10_000, 100_000, 1_000_000, 3_000
+# Jobs per second, which no drain reaches.
+FASTEST_DRAIN = 4_000
 USERS, FIRST_UID, POLLERS = 1_000, 200_000, 50
 
 # Held, so that no job runs during the next measurement.
@@ -75,7 +77,8 @@ class Site:
         while (done := completed() - before) < jobs:
             if time.perf_counter() - start > 60:
                 raise RuntimeError(f"only {done} of {jobs} jobs have completed")
-            time.sleep(0.02)
+            # A scrape has every user's share, and frequent ones would take a fifth of the processors.
+            time.sleep(max(0.02, (jobs - done) / FASTEST_DRAIN))
         rate = done / (time.perf_counter() - start)
         self.fairing("hosts", "drain", "n1")
         return rate
