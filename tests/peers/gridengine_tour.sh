@@ -53,7 +53,7 @@ export AMBIENT=here HOME=$PWD
 
 tour() { for command; do show "$command"; done; }
 
-tour qstat 'qstat -xml' 'qstat -f' 'qstat -g c' 'qconf -sql' 'qconf -spl' 'qconf -sel' 'qhost | head -3'
+tour qstat 'qstat -xml' 'qstat -f' 'qstat -g c' 'qconf -sql' 'qconf -spl' 'qconf -sel' qselect 'qselect -qs d' 'qhost | head -3'
 
 tour 'qsub -cwd sleep.sh' 'qsub -terse -cwd -N a_rather_long_job_name sleep.sh'
 running 2

@@ -73,3 +73,22 @@ fn an_array_knows_its_range_as_it_was_written() {
     assert_eq!(output_of(&cluster, "-t 1-10:5 job.sh"), "1 of 1-10:5\n6 of 1-10:5\n");
     assert_eq!(output_of(&cluster, "-t 2-3:5 job.sh"), "2 of 2-3:5\n");
 }
+
+#[test]
+fn a_shell_script_gets_its_profile_without_naming_a_shell() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write(".profile", "module() { echo loaded $1; }; false; echo $NOT_SET >/dev/null");
+    for (first_line, output) in [
+        ("", "loaded a\nwent on\n"),
+        ("#!/bin/bash", "loaded a\nwent on\n"),
+        ("#! /usr/bin/env bash", "loaded a\nwent on\n"),
+        ("#!/bin/sh -eu", "loaded a\n"),
+        ("#!/bin/bash --noprofile", "went on\n"),
+    ] {
+        cluster.write(
+            "job.sh",
+            format!("{first_line}\ntrap 'exit 0' EXIT; module $1 2>/dev/null; false; echo went on"),
+        );
+        assert_eq!(output_of(&cluster, "job.sh a"), output, "{first_line}");
+    }
+}

@@ -91,3 +91,19 @@ fn a_host_shows_what_it_has_left_and_the_cluster_its_settings() {
     let settings = cluster.shell("qconf -sconf -ssconf").ok();
     assert_eq!(["max_u_jobs", "halftime"].map(|name| field(&settings, name)), ["7", "168"]);
 }
+
+#[test]
+fn qselect_names_queue_instances() {
+    let cluster =
+        Cluster::start_with(2, 1, |host| host.config("queues.own = { hosts = 'n2', users = ['ann'] }"));
+    cluster.fairing("hosts drain n1").ok();
+    for (options, names) in [
+        ("-pe smp -U ann", "all.q@n1\nall.q@n2\nown@n2\n"),
+        ("-q '*@n2' -U bo", "all.q@n2\n"),
+        ("-qs d", "all.q@n1\n"),
+    ] {
+        assert_eq!(cluster.shell(format!("qselect {options}")).ok(), names);
+    }
+    assert_eq!(cluster.shell("qselect -q nonesuch").run().exits(1).stdout, "");
+    cluster.shell("qselect -pe nonesuch").run().exits(1).says("no such parallel environment");
+}

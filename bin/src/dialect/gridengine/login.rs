@@ -1,4 +1,4 @@
-//! The shell of `-S`, started as a login shell.
+//! A script's shell, started as a login shell.
 //!
 //! A profile may change any variable and the working folder, and many set `PATH` afresh. So a first shell
 //! notes what the job was given, and the login shell puts that back. It then reads the script itself, since
@@ -9,17 +9,17 @@ use std::path::Path;
 
 use fairing_messages::OsText;
 
-use super::environment::USUAL_PATH;
+use super::environment::{USUAL_PATH, USUAL_SHELL};
 
-/// Takes the shell, the part of `PATH` that gives way to the profile's, the script and its arguments.
-const BOURNE: &str = r#"usual=$1; shift
+/// Takes the shell, the part of `PATH` that gives way to the profile's, its options, the script and its arguments.
+const BOURNE: &str = r#"_usual=$1 _options=${2:+"set $2; "}; shift 2
 exec "$0" -l -c '_profiles_path=$PATH; command . /dev/fd/9 2>/dev/null; exec 9<&-
-PATH=$PATH:$_profiles_path; unset _profiles_path; cd "$PWD" || exit; . "$0"' "$@" 9<<END
-$(PATH=${PATH%:"$usual"}; export -p)
+PATH=$PATH:$_profiles_path; unset _profiles_path; cd "$PWD" || exit; '"$_options"'. "$0"' "$@" 9<<END
+$(PATH=${PATH%:"$_usual"}; export -p)
 END"#;
 
 /// Takes the same. With a command, only a dash before its name makes a C shell a login shell.
-const C_SHELL: &str = r#"PATH=${PATH%:"$1"}; export _script=$2; shift 2
+const C_SHELL: &str = r#"PATH=${PATH%:"$1"}; export _script=$3; shift 3
 _restore=
 for _name in $(compgen -e); do
     case $_name in _ | _script) continue; esac
@@ -28,14 +28,35 @@ for _name in $(compgen -e); do
 done
 exec -a "-${0##*/}" "$0" -c "set _path = (\$path:q); $_restore"'set path = ($path:q $_path:q); cd $PWD:q; source $_script:q' "$@""#;
 
-/// What runs a script, given its path and its arguments. The shells are those of the default `login_shells`.
-pub fn interpreter(shell: &OsStr) -> Vec<OsText> {
-    let (first, prelude) = match Path::new(shell).file_name().and_then(OsStr::to_str) {
-        Some("sh" | "bash" | "ksh") => (shell, BOURNE),
-        Some("csh" | "tcsh") => ("/bin/bash".as_ref(), C_SHELL),
-        _ => return vec![shell.to_owned().into()],
+/// What runs a script, given its path and its arguments. If this is empty, its `#!` line decides.
+pub fn interpreter(chosen: Option<&OsStr>, script: &[u8]) -> Vec<OsText> {
+    if let Some(shell) = chosen {
+        return login(shell, "").unwrap_or_else(|| vec![shell.to_owned().into()]);
+    }
+    let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let line = String::from_utf8_lossy(first_line.strip_prefix(b"#!").unwrap_or_default());
+    // Options that `set` can turn on once the profile has been read.
+    let is_settable = |word: &str| {
+        word.strip_prefix('-').is_some_and(|letters| {
+            !letters.is_empty() && letters.chars().all(|letter| "aefuvx".contains(letter))
+        })
     };
-    [first, "-c".as_ref(), prelude.as_ref(), shell, USUAL_PATH.as_ref()]
-        .map(|word| word.to_owned().into())
-        .into()
+    let words = match Vec::from_iter(line.split_ascii_whitespace())[..] {
+        [] => login(USUAL_SHELL.as_ref(), ""),
+        [shell] | ["/usr/bin/env" | "/bin/env", shell] => login(shell.as_ref(), ""),
+        [shell, options] if is_settable(options) => login(shell.as_ref(), options),
+        _ => None,
+    };
+    words.unwrap_or_default()
+}
+
+/// The shells are those of the default `login_shells`.
+fn login(shell: &OsStr, options: &str) -> Option<Vec<OsText>> {
+    let (first, prelude) = match Path::new(shell).file_name()?.to_str()? {
+        "sh" | "bash" | "ksh" => (shell, BOURNE),
+        "csh" | "tcsh" if options.is_empty() => ("/bin/bash".as_ref(), C_SHELL),
+        _ => return None,
+    };
+    let words = [first, "-c".as_ref(), prelude.as_ref(), shell, USUAL_PATH.as_ref(), options.as_ref()];
+    Some(words.map(|word| word.to_owned().into()).into())
 }

@@ -16,6 +16,7 @@ mod qacct;
 mod qconf;
 mod qhost;
 mod qrsh;
+mod qselect;
 mod qstat;
 mod qsub;
 mod records;
@@ -55,6 +56,7 @@ pub const COMMANDS: &[super::Command] = &[
     ("qmod", |words| voice(steer::qmod(words))),
     ("qrls", |words| voice(steer::qrls(words))),
     ("qrsh", |words| voice(qrsh::qrsh(words))),
+    ("qselect", |words| voice(qselect::main(words))),
     ("qstat", |words| voice(qstat::main(words))),
     ("qsub", |words| voice(qsub::main(words))),
     ("sge_share_mon", share_mon::main),

@@ -85,12 +85,9 @@ fn submit(Parsed { options, operands: mut command }: Parsed) -> Result<(Client, 
         command = through_shell(request.shell.clone().unwrap_or(environment::USUAL_SHELL.into()), &command);
     }
     let mut program = current_program(command.into_iter().map(OsText::from).collect(), script)?;
-    program.interpreter = request
-        .shell
-        .iter()
-        .filter(|_| program.script.is_some())
-        .flat_map(|shell| login::interpreter(shell))
-        .collect();
+    if let Some(script) = &program.script {
+        program.interpreter = login::interpreter(request.shell.as_deref(), &script.0);
+    }
     program.directory = directory.as_path().into();
     environment::select(&mut program, &request);
 

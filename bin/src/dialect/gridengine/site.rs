@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fairing_actors::schedule::DEFAULT_QUEUE;
 use fairing_messages::HostName;
 use fairing_messages::host::{
@@ -10,6 +10,7 @@ use fairing_messages::host::{
 };
 use fairing_node::client::Client;
 
+use super::arguments::Parsed;
 use super::values::matches;
 
 /// What scripts call the queue that every installation has.
@@ -111,6 +112,13 @@ pub fn execution_hosts(cluster: &ClusterView) -> impl Iterator<Item = &HostView>
     cluster.hosts.iter().map(|(host, _)| host).filter(|host| capacity(host).slots > 0)
 }
 
+/// The letters of `-qs`.
+pub fn states(parsed: &Parsed) -> Result<String> {
+    let states = parsed.list("-qs").concat();
+    ensure!(states.chars().all(|letter| "acdosuACDES".contains(letter)), "-qs takes letters of acdosuACDES");
+    Ok(states)
+}
+
 /// A queue on one host. All of a host's queues share its slots.
 pub struct Instance<'a> {
     /// The native name.
@@ -139,6 +147,14 @@ impl Instance<'_> {
     pub fn is_named(&self, pattern: &str) -> bool {
         let place = pattern.split_once('@').map_or("*", |(_, place)| place);
         is_named(pattern, self.queue) && is_place(place, &self.host.name, self.traits)
+    }
+
+    pub fn is_among(&self, patterns: &[String]) -> bool {
+        patterns.is_empty() || patterns.iter().any(|pattern| self.is_named(pattern))
+    }
+
+    pub fn is_in(&self, states: &str) -> bool {
+        states.is_empty() || self.states().contains(|state| states.contains(state))
     }
 
     pub fn slots(&self) -> u32 {

@@ -176,6 +176,14 @@ pub const QHOST: Table = Table {
     refused: &[&["-l"]],
 };
 
+pub const QSELECT: Table = Table {
+    command: "qselect",
+    operands: "",
+    honoured: &[&["-U USER,...", "-pe NAME,...", "-q QUEUE,...", "-qs STATES"]],
+    no_effect: &[],
+    refused: &[&["-l"]],
+};
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -185,7 +193,7 @@ mod tests {
     #[test]
     fn the_migration_page_shows_every_table() {
         let page = include_str!("../../../../docs/gridengine.md");
-        for table in [QSUB, QRSH, QLOGIN, QALTER, QDEL, QHOLD, QRLS, QMOD, QSTAT, QACCT, QHOST] {
+        for table in [QSUB, QRSH, QLOGIN, QALTER, QDEL, QHOLD, QRLS, QMOD, QSTAT, QACCT, QHOST, QSELECT] {
             assert_documented(page, table.command, table.treatments());
         }
         assert_documented(page, "qconf", qconf::verbs().map(|(verb, ..)| (verb.into(), Treatment::Honoured)));

@@ -67,19 +67,13 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     }
 
     let is_full = parsed.has("-f") || parsed.has("-F") || parsed.has("-explain");
-    let (queue_states, picks_queues) = (parsed.list("-qs").concat(), !queues.is_empty() || parsed.has("-qs"));
-    ensure!(
-        queue_states.chars().all(|letter| "acdosuACDES".contains(letter)),
-        "-qs takes letters of acdosuACDES"
-    );
+    let (queue_states, picks_queues) = (site::states(&parsed)?, !queues.is_empty() || parsed.has("-qs"));
     let needs_hosts = is_full || grouping.contains('c') || picks_queues;
     let cluster = needs_hosts.then(|| client.cluster()).transpose()?;
     let mut instances = cluster.as_ref().map(site::instances).unwrap_or_default();
-    instances.retain(|instance| queues.is_empty() || queues.iter().any(|queue| instance.is_named(queue)));
+    instances.retain(|instance| instance.is_among(&queues));
     ensure!(queues.is_empty() || !instances.is_empty(), "no queues remaining after -q queue selection");
-    instances.retain(|instance| {
-        queue_states.is_empty() || instance.states().contains(|state| queue_states.contains(state))
-    });
+    instances.retain(|instance| instance.is_in(&queue_states));
     if grouping.contains('c') {
         summary::show(&mut out, &instances, is_xml)?;
         return Ok(out.flush().map(|()| 0)?);
