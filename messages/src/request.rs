@@ -392,6 +392,8 @@ pub enum Refusal {
     OnlyUser(u32),
     RootNotTrusted(HostName),
     NotAdministrator,
+    /// An administrator has asked from a host that confers no authority.
+    NotAdminHost(HostName),
     NotOwner {
         owner: String,
     },

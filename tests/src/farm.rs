@@ -66,7 +66,7 @@ impl Farm {
             host: host.clone(),
             request: RequestId { session: SessionId(self.requests), number: 0 },
         };
-        let caller = Caller { user, host, trusted: true, is_admin: false };
+        let caller = Caller { user, host, is_on_admin_host: true, is_admin: false };
         self.queue.on_request(ticket, &caller, request, self.now, Instant::now());
         self.settle();
         self.answer.take().expect("the request should be answered at once")

@@ -35,6 +35,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::OnlyUser(uid) => format!("this agent runs without root, and serves only user {uid}"),
         Refusal::RootNotTrusted(host) => format!("root on {host} has no authority here; use the manager's host, or add {host} to admin_hosts"),
         Refusal::NotAdministrator => "only an administrator may do that".into(),
+        Refusal::NotAdminHost(host) => format!("administrators have no authority on {host}; use the manager's host, or add {host} to admin_hosts"),
         Refusal::NotOwner { owner } => format!("the job belongs to {owner}"),
         Refusal::UnknownJob(job) => format!("there is no job {job} on record"),
         Refusal::UnknownTask(task) => format!("job {} has no task {}", task.job, task.index),

@@ -158,7 +158,7 @@ impl Config {
         postponed
     }
 
-    /// Root counts from `home_of_root` and the `admin_hosts`, or without one from everywhere.
+    /// Root and administrators count from `home_of_root` and the `admin_hosts`, or without one from everywhere.
     pub(crate) fn settings(&self, home_of_root: Option<&HostName>) -> Settings {
         let timeouts =
             Timeouts { host: self.host_timeout, lost: self.lost_timeout, rerun: self.rerun_timeout };

@@ -97,3 +97,16 @@ fn anyone_may_read_the_tree_and_only_administrators_change_it() {
     }
     assert_eq!(qconf("-sst").user(&other).ok(), "Root=1\n   a=3\n");
 }
+
+#[test]
+fn an_administrator_on_an_ordinary_host_is_an_ordinary_user() {
+    let [admin, other] = two_users();
+    let cluster = Cluster::start_with(3, 1, |host| host.config("admins = ['nobody']\nadmin_hosts = ['n2']"));
+    let submit = |user| cluster.fairing_on("n3", "submit --hold -o /dev/null -- true").user(user).id();
+    let (own, theirs) = (submit(&admin), submit(&other));
+    cluster.fairing_on("n3", format!("cancel {own}")).user(&admin).ok();
+    for words in ["token", "hosts drain n1", "config reload", &format!("cancel {theirs}")] {
+        cluster.fairing_on("n3", words).user(&admin).run().complains("add n3 to admin_hosts");
+        cluster.fairing_on("n2", words).user(&admin).run().exits(0);
+    }
+}

@@ -63,7 +63,7 @@ impl Manager {
     pub fn ask(&mut self, number: usize, request: JobRequest, agenda: &Agenda) {
         let (host, session) = (HostName::least(), SessionId(number as u64));
         let ticket = Ticket { host: host.clone(), request: RequestId { session, number: 0 } };
-        let caller = Caller { user: user(), host, trusted: true, is_admin: true };
+        let caller = Caller { user: user(), host, is_on_admin_host: true, is_admin: true };
         self.queue.on_request(ticket, &caller, request, timestamp(agenda), agenda.instant());
         self.needs_flush = true;
     }
