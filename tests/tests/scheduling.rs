@@ -317,7 +317,9 @@ fn specs() -> impl Strategy<Value = (u32, JobSpec)> {
     let sizes = (1u32..7, prop::option::of(1u32..4), 1u32..3, 0u64..6, 0u64..3, 0u32..3);
     let extras =
         (prop::option::of(1u64..40), prop::bool::weighted(0.1), 0u64..3, 0u64..3, prop::bool::weighted(0.2));
-    let kinds = prop::sample::select(&[After::Success, After::Failure, After::Any, After::EachTask][..]);
+    let kinds = prop::sample::select(
+        &[After::Success, After::Failure, After::Any, After::EachTask, After::EachTaskEnd][..],
+    );
     let after = prop::collection::vec((1u64..12, prop::option::weighted(0.2, 0u32..3), kinds), 0..2);
     (1u32..4, sizes, extras, after).prop_map(|(uid, sizes, extras, after)| {
         let (
@@ -428,11 +430,11 @@ proptest! {
             let start = farm.tasks.get(&TaskId { job, index }).and_then(|task| task.started);
             let mut are_met = true;
             for Dependency { on, after } in &accepted[&job].1.after {
-                let only = if *after == After::EachTask { Some(index) } else { on.index };
+                let only = if after.is_task_by_task() { Some(index) } else { on.index };
                 let theirs = only.map_or(0..3, |index| index..index + 1).map(|index| farm.tasks.get(&TaskId { job: on.job, index }));
                 prop_assert!(start.is_none() || theirs.clone().flatten().all(|task| task.ended <= start));
                 let is_success = theirs.clone().all(|task| task.is_some_and(|task| task.outcome.as_ref().unwrap().state() == State::Completed));
-                are_met &= *after == After::Any || is_success != (*after == After::Failure);
+                are_met &= matches!(after, After::Any | After::EachTaskEnd) || is_success != (*after == After::Failure);
             }
             prop_assert_eq!(start.is_some(), are_met, "task {}.{}", job, index);
         }

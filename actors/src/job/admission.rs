@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fairing_messages::job::{After, Array, Dependency, JobSpec, Program, Resources};
+use fairing_messages::job::{Array, Dependency, JobSpec, Program, Resources};
 use fairing_messages::request::{Invalid, Limit, Refusal, Submission, Target};
 use fairing_messages::step::MAX_RANKS;
 use fairing_messages::{JobId, TaskId};
@@ -42,7 +42,7 @@ pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
 pub(super) fn arrays_followed(spec: &JobSpec) -> BTreeSet<JobId> {
     let followed = spec.after.iter().take(MAX_DEPENDENCIES);
     followed
-        .filter(|one| one.on.index.is_some() || one.after == After::EachTask)
+        .filter(|one| one.on.index.is_some() || one.after.is_task_by_task())
         .map(|one| one.on.job)
         .collect()
 }
@@ -54,7 +54,7 @@ pub(super) fn check_tasks_followed(spec: &JobSpec, arrays: &Arrays) -> Result<()
         if let Some(index) = index.filter(|&index| !theirs.contains(index)) {
             return Err(Refusal::UnknownTask(TaskId { job, index }));
         }
-        if let Some(Array { indexes: own, .. }) = spec.array.as_ref().filter(|_| after == After::EachTask) {
+        if let Some(Array { indexes: own, .. }) = spec.array.as_ref().filter(|_| after.is_task_by_task()) {
             let mut indexes = own.iter().take(MAX_TASKS_ONE_BY_ONE);
             require(theirs == own || indexes.all(|index| theirs.contains(index)), Invalid::TaskByTask(job))?;
         }
@@ -88,7 +88,7 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
-    for Dependency { on, .. } in spec.after.iter().filter(|one| one.after == After::EachTask) {
+    for Dependency { on, .. } in spec.after.iter().filter(|one| one.after.is_task_by_task()) {
         let own = spec.array.as_ref().filter(|_| on.index.is_none());
         let own = own.ok_or(Refusal::Invalid(Invalid::TaskByTask(on.job)))?;
         at_most(Limit::TasksOneByOne, own.indexes.len() as usize, MAX_TASKS_ONE_BY_ONE)?;

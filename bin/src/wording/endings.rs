@@ -40,7 +40,7 @@ pub fn outcome(outcome: &Outcome, host: Option<&HostName>) -> Option<String> {
             After::EachTask => {
                 format!("cancelled because the matching task of job {} did not succeed", on.job)
             }
-            After::Success | After::Any | After::Start => {
+            After::Success | After::Any | After::Start | After::EachTaskEnd => {
                 format!("cancelled because job {} did not succeed", target(*on))
             }
         },

@@ -23,6 +23,7 @@ pub fn obstacle(obstacle: Option<&Obstacle>, wanted: &Resources) -> String {
             (job, After::Any) => format!("waiting for job {job} to end"),
             (job, After::Start) => format!("waiting for job {job} to start"),
             (job, After::EachTask) => format!("waiting for the matching tasks of job {job} to succeed"),
+            (job, After::EachTaskEnd) => format!("waiting for the matching tasks of job {job} to end"),
         },
         Some(Obstacle::Namesake) => "waiting for its owner's earlier jobs of that name to end".into(),
         Some(Obstacle::Begin(at)) => format!("waiting for its start time, {}", moment(*at)),

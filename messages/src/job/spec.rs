@@ -26,6 +26,14 @@ pub enum After {
     Start,
     /// Each task, after the success of the other array's task with the same index.
     EachTask,
+    /// The same, however that task has ended.
+    EachTaskEnd,
+}
+
+impl After {
+    pub fn is_task_by_task(self) -> bool {
+        matches!(self, Self::EachTask | Self::EachTaskEnd)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -134,3 +134,12 @@ fn a_job_waits_for_ids_and_names_that_have_existed() {
     cluster.shell("qsub -hold_jid \"$unset\" -b y true").run().exits(2).says("a value is empty in -hold_jid");
     cluster.shell("qsub -hold_jid frist -b y true").run().exits(1).says("never had such a job");
 }
+
+#[test]
+fn a_task_follows_its_namesake_however_that_has_ended() {
+    let cluster = Cluster::start(1, 2);
+    cluster.write("first.sh", "[ $SGE_TASK_ID = 1 ] || await go; exit 3");
+    cluster.shell("qsub -V -t 1-2 first.sh && qsub -t 1-2 -hold_jid_ad 1 -b y true && fairing wait 2.1").ok();
+    cluster.await_why(2, "waiting for the matching tasks of job 1 to end");
+    cluster.shell("touch go; fairing wait 2").ok();
+}

@@ -37,14 +37,16 @@ impl Dependents {
     }
 
     fn of(&self, first: Target, last: Target) -> impl Iterator<Item = Dependency> {
-        let range =
-            Dependency { on: first, after: After::Success }..=Dependency { on: last, after: After::EachTask };
+        let range = Dependency { on: first, after: After::Success }..=Dependency {
+            on: last,
+            after: After::EachTaskEnd,
+        };
         self.waiting.range(range).map(|(&dependency, _)| dependency)
     }
 }
 
 fn one_by_one(spec: &JobSpec) -> impl Iterator<Item = Dependency> {
-    spec.after.iter().copied().filter(|dependency| dependency.after == After::EachTask)
+    spec.after.iter().copied().filter(|dependency| dependency.after.is_task_by_task())
 }
 
 impl Job {
@@ -102,12 +104,12 @@ impl Queue {
         let definition = job.definition.clone();
         let spec = &definition.record.spec;
         job.blockers =
-            spec.after.iter().copied().filter(|dependency| dependency.after != After::EachTask).collect();
+            spec.after.iter().copied().filter(|dependency| !dependency.after.is_task_by_task()).collect();
         job.ready = one_by_one(spec).next().map(|_| Box::default());
         for &dependency in &spec.after {
             if !self.is_decided(dependency) {
                 self.dependents.waiting.entry(dependency).or_default().push(id);
-            } else if dependency.after != After::EachTask {
+            } else if !dependency.after.is_task_by_task() {
                 self.settle(id, dependency, now);
             }
         }
@@ -128,8 +130,10 @@ impl Queue {
                     (job, Some(index), Some(index))
                 }
             };
-            let each_task = Dependency { on: job.into(), after: After::EachTask };
-            for id in self.dependents.waiting.get(&each_task).cloned().unwrap_or_default() {
+            let by_task =
+                [After::EachTask, After::EachTaskEnd].map(|after| Dependency { on: job.into(), after });
+            let followers = by_task.iter().filter_map(|dependency| self.dependents.waiting.get(dependency));
+            for id in Vec::from_iter(followers.flatten().copied()) {
                 match ending {
                     Ending::Task(task) => self.settle_task(id, task.index, now),
                     Ending::Tasks(_) => self.settle_all_tasks(id, now),
@@ -143,7 +147,7 @@ impl Queue {
                 let waiting = self.dependents.waiting.remove(&dependency).unwrap_or_default();
                 for id in waiting {
                     match dependency.after {
-                        After::EachTask => self.settle_all_tasks(id, now),
+                        After::EachTask | After::EachTaskEnd => self.settle_all_tasks(id, now),
                         _ => self.settle(id, dependency, now),
                     }
                 }
@@ -169,7 +173,7 @@ impl Queue {
     fn verdict(&self, job: &Job, index: u32) -> Result<bool, Dependency> {
         one_by_one(job.spec()).try_fold(true, |is_ready, dependency| {
             match self.has_succeeded(Target { index: Some(index), ..dependency.on }) {
-                Some(false) => Err(dependency),
+                Some(false) if dependency.after == After::EachTask => Err(dependency),
                 so_far => Ok(is_ready && so_far.is_some()),
             }
         })

@@ -83,7 +83,7 @@ pub fn meant<'a>(page: &'a Page, mention: &Mention, owners: &[String]) -> Vec<&'
 /// What `-hold_jid` and `-hold_jid_ad` wait for. A name means the user's own jobs, and must have meant one.
 pub fn predecessors(client: &mut Client, whole: &[String], each_task: &[String]) -> Result<Vec<Dependency>> {
     let mut all = Vec::new();
-    for (texts, after) in [(whole, After::Any), (each_task, After::EachTask)] {
+    for (texts, after) in [(whole, After::Any), (each_task, After::EachTaskEnd)] {
         for Mention { job: name, id, .. } in Mention::parse_all(texts)? {
             let mut find = |scope| {
                 let filter =

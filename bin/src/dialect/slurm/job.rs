@@ -1,6 +1,6 @@
 //! What Slurm's listings say of a job or a task.
 
-use fairing_messages::job::{Cause, Exit, JobSpec, OutputFiles, State, TaskRecord};
+use fairing_messages::job::{After, Cause, Exit, JobSpec, OutputFiles, State, TaskRecord};
 use fairing_messages::request::{Lack, Measure, Obstacle, Target};
 use fairing_messages::{HostName, OsText, TaskId, Timestamp};
 
@@ -213,7 +213,9 @@ impl<'a> Job<'a> {
 
     pub fn dependencies(&self) -> String {
         let awaited = self.spec().after.iter().filter(|_| self.reason() == "Dependency").filter_map(|one| {
-            let (kind, _) = values::DEPENDENCY_KINDS.iter().find(|&&(_, after)| after == one.after)?;
+            // Slurm has only one kind that goes task by task.
+            let nearest = if one.after.is_task_by_task() { After::EachTask } else { one.after };
+            let (kind, _) = values::DEPENDENCY_KINDS.iter().find(|&&(_, after)| after == nearest)?;
             Some(format!("{kind}:{}(unfulfilled)", ids::name(one.on)))
         });
         let is_singleton = self.spec().is_singleton && self.reason() == "Dependency";
