@@ -42,8 +42,8 @@ fn check_presence(party: Party, name: &str, is_there: bool, is_new: bool) -> Out
 
 fn check_project(entry: &ProjectEntry) -> Outcome {
     check_name(&entry.name)?;
-    at_most(entry.allowed.len() + entry.excluded.len(), MAX_LISTED)?;
-    entry.allowed.iter().chain(&entry.excluded).try_for_each(|list| check_name(list))
+    at_most(entry.allowed.len() + entry.excluded.len(), MAX_RECORDS)?;
+    entry.allowed.iter().chain(&entry.excluded).try_for_each(|user| check_name(user))
 }
 
 fn check_usage((payer, history): &(Payer, History)) -> Outcome {

@@ -2,7 +2,7 @@
 
 pub mod gridengine;
 pub mod options;
-mod people;
+pub mod people;
 pub mod slurm;
 
 use std::ffi::OsString;

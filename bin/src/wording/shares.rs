@@ -1,11 +1,14 @@
 //! What is said about the share tree.
 
+use std::collections::BTreeSet;
+
 use fairing_messages::share::{
     Import, MAX_DEPTH, MAX_NAME_BYTES, MAX_NODES, Party, ProjectEntry, Report, ShareError, TreeFault,
     UserEntry,
 };
 
 use super::{count, say};
+use crate::dialect::people::uid_of;
 
 const NAMES_SHOWN: usize = 10;
 
@@ -83,10 +86,11 @@ pub fn warn_of_idle_fields(users: &[UserEntry], projects: &[ProjectEntry]) {
             "oticket and fshare are kept but have no effect, since only the share tree orders jobs: {names}"
         ));
     }
-    let guarded =
-        projects.iter().filter(|project| !project.allowed.is_empty() || !project.excluded.is_empty());
-    if let Some(names) = some_of(guarded.map(|project| &project.name)) {
-        say(format!("acl and xacl are kept but not enforced, so anyone can submit to: {names}"));
+    let listed = BTreeSet::from_iter(
+        projects.iter().flat_map(|project| project.allowed.iter().chain(&project.excluded)),
+    );
+    if let Some(names) = some_of(listed.into_iter().filter(|name| uid_of(name).is_none())) {
+        say(format!("acl and xacl name users, and this host has no user called: {names}"));
     }
 }
 

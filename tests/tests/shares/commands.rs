@@ -87,6 +87,23 @@ fn a_reload_weighs_usage_anew() {
 }
 
 #[test]
+fn an_import_replaces_access_lists_by_their_users() {
+    let site = Site::start(1, "");
+    let spool = r#"mkdir projects usersets
+        list() { printf 'name %s\ntype ACL \nfshare 0\noticket 0\nentries %s\n' $1 "$2" >usersets/$1; }
+        list mine "$(seq -s, -f user%g 1500),$(id -un)"; list others daemon,@wheel; list empty NONE
+        project() { printf 'name %s\nacl %s\nxacl %s\n' "$@" >projects/$1; }
+        project ours mine,others NONE; project barred NONE mine; project theirs others NONE; project shut empty NONE
+        fairing shares import ."#;
+    site.shell(spool).run().exits(0).says("no user called: @wheel, empty");
+    assert!(site.shell("qconf -sprj theirs").ok().contains("\nacl @wheel daemon\n"));
+    site.fairing("submit --project ours -- true").id();
+    for project in ["barred", "theirs", "shut"] {
+        site.fairing(format!("submit --project {project} -- true")).run().complains("not a member");
+    }
+}
+
+#[test]
 fn qconf_edits_nodes_users_and_projects() {
     let mut site = Site::start(1, "");
     let refused = |site: &Site, line: &str, text: &str| _ = site.shell(line).run().complains(text);
@@ -99,7 +116,7 @@ fn qconf_edits_nodes_users_and_projects() {
         .run()
         .exits(0)
         .says("added \"ann\" to user list")
-        .says("not enforced");
+        .says("no user called: guests, staff");
     site.restart("n1");
     assert_eq!(site.shell("qconf -sstnode /").ok(), "/=1\n/lab=5\n/lab/p=2\n/lab/p/ann=4\n");
     assert!(site.shell("qconf -sprj p").ok().contains("\nacl staff guests\n"));

@@ -39,7 +39,7 @@ enum Change {
     /// Take over Grid Engine's users and projects, with their usage
     #[command(after_help = "Example: fairing shares import $SGE_ROOT/default/spool/qmaster")]
     Import {
-        /// A flat-file spool, with users/ and projects/ in it
+        /// A flat-file spool, with users/, projects/ and usersets/ in it
         dir: PathBuf,
     },
 }

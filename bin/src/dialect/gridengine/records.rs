@@ -51,17 +51,12 @@ impl Record {
     }
 
     pub fn project(&self) -> Result<ProjectEntry, Mistake> {
-        let names = |key| {
-            let names =
-                self.all(key).flat_map(|field| items(&field.value).map(move |name| name_in(field, name)));
-            names.collect::<Result<_, _>>()
-        };
         Ok(ProjectEntry {
             name: self.name()?,
             override_tickets: self.number("oticket")?,
             functional_shares: self.number("fshare")?,
-            allowed: names("acl")?,
-            excluded: names("xacl")?,
+            allowed: self.names("acl")?,
+            excluded: self.names("xacl")?,
         })
     }
 
@@ -69,7 +64,11 @@ impl Record {
         self.get(key).map_or(Ok(T::default()), Field::number)
     }
 
-    fn name(&self) -> Result<String, Mistake> {
+    pub fn names(&self, key: &str) -> Result<Vec<String>, Mistake> {
+        self.all(key).flat_map(|field| items(&field.value).map(move |name| name_in(field, name))).collect()
+    }
+
+    pub fn name(&self) -> Result<String, Mistake> {
         let field = self.get("name").ok_or_else(|| Mistake::new(1, "there is no line with the name"))?;
         name_in(field, &field.value)
     }

@@ -1,6 +1,6 @@
 //! The users and projects of a Grid Engine flat-file spool, with their usage.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ use crate::commands::shares::source::{self, Mistake, excerpt};
 
 const USAGE_KEYS: [&str; 5] =
     ["usage", "usage_time_stamp", "long_term_usage", "project", "debited_job_usage"];
+const ACCESS_LIST_KEYS: [&str; 5] = ["name", "type", "oticket", "fshare", "entries"];
 
 pub fn read(folder: &Path, now: Timestamp) -> Result<Import> {
     let (users, projects) = (files(&folder.join("users"))?, files(&folder.join("projects"))?);
@@ -45,16 +46,35 @@ pub fn read(folder: &Path, now: Timestamp) -> Result<Import> {
             Ok(user)
         })?);
     }
+    let lists = access_lists(&folder.join("usersets"))?;
     for path in projects.unwrap_or_default() {
         import.projects.push(source::read(&path, |text| {
             let record = Record::parse(text, &[PROJECT_KEYS, USAGE_KEYS].concat())?;
-            let project = record.project()?;
+            let mut project = record.project()?;
+            (project.allowed, project.excluded) =
+                (members(&project.allowed, &lists), members(&project.excluded, &lists));
             let payer = Payer { user: None, project: Some(project.name.clone()) };
             add(record.get("name"), payer, history(&record, now)?)?;
             Ok(project)
         })?);
     }
     Ok(import)
+}
+
+fn access_lists(folder: &Path) -> Result<HashMap<String, Vec<String>>> {
+    let parse = |text: &str| {
+        let record = Record::parse(text, &ACCESS_LIST_KEYS)?;
+        Ok((record.name()?, record.names("entries")?))
+    };
+    files(folder)?.iter().flatten().map(|path| source::read(path, parse)).collect()
+}
+
+/// An empty list keeps its name, since a project with no `acl` at all is open.
+fn members(names: &[String], lists: &HashMap<String, Vec<String>>) -> Vec<String> {
+    let of = |name| {
+        lists.get(name).filter(|users| !users.is_empty()).map_or(std::slice::from_ref(name), Vec::as_slice)
+    };
+    BTreeSet::from_iter(names.iter().flat_map(of)).into_iter().cloned().collect()
 }
 
 /// Hidden files are qmaster's unfinished writes.
