@@ -235,6 +235,21 @@ fn smaller_jobs_under_one_limit_do_not_starve_a_wide_one() {
 }
 
 #[test]
+fn an_exclusive_job_takes_the_hosts_that_keep_it_within_its_limit() {
+    let users = [("default".into(), Quota { slots: Some(8), ..Quota::default() })].into();
+    let rules = Rules { limits: Limits { users, ..Limits::default() }, ..Rules::default() };
+    let mut farm = Farm::new(hosts(&[3, 6, 2, 12]), rules, Box::new(|_| (seconds(10), true)));
+    let mut submit = |ranks, hosts| {
+        let resources = Resources { ranks, hosts, is_exclusive: true, ..Resources::default() };
+        farm.submit(1, JobSpec { resources, ..JobSpec::default() })
+    };
+    let accepted = [(2, Some(2)), (7, None), (6, Some(2))].map(|(ranks, hosts)| submit(ranks, hosts));
+    assert!(matches!(&accepted[2], Err(Refusal::OverQuota(excess)) if excess.wanted == 9), "{accepted:?}");
+    farm.run_until(at(100));
+    assert_eq!(accepted.map(|id| farm.start_of(id.ok()?)), [Some(0), Some(10), None]);
+}
+
+#[test]
 fn a_claim_on_a_limit_yields_to_what_is_brief_or_urgent_and_ends_with_its_job() {
     let mut farm = with_slots_for_each_user(4, Box::new(|_| (seconds(100), true)));
     let urgent = JobSpec { priority: 1, ..job(1, None) };

@@ -14,6 +14,7 @@ mod reservation;
 mod rules;
 mod steps;
 mod stock;
+mod thrift;
 
 pub use cluster::Cluster;
 pub use occupancy::{Occupancy, Portions};

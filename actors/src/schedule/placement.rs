@@ -1,6 +1,5 @@
 //! Finding room for a job now, or saying what it lacks.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fairing_messages::job::{JobRecord, Needs, Resources, Seat, Usage};
@@ -13,7 +12,6 @@ use super::amount::Amount;
 use super::classes::Class;
 use super::cluster::{Cluster, Host};
 use super::fit::{deal, enough_of, ranks_that_fit, shortfall};
-use super::quotas::Footprint;
 use super::stock::Stock;
 
 /// What one task of a job asks of the cluster.
@@ -97,11 +95,18 @@ impl Cluster {
 
     /// Finds room for the task now, without delaying any other job's reservation.
     pub fn place(&self, want: &Want<'_>, now: Timestamp) -> Option<Vec<Seat>> {
+        self.seats(want, self.search(want, self.usable_by(want, now))?)
+    }
+
+    pub(super) fn usable_by(&self, want: &Want<'_>, now: Timestamp) -> impl Fn(&Stock) -> Amount {
         let ends = want.resources.time.map(|limit| now.after(limit));
-        let ranks = self.search(want, |stock| match &stock.hold {
+        move |stock| match &stock.hold {
             Some(hold) if hold.job != want.job && !self.ends_in_time(hold.job, ends) => stock.spare(),
             _ => stock.free(),
-        })?;
+        }
+    }
+
+    pub(super) fn seats(&self, want: &Want<'_>, ranks: Vec<(&HostName, u32)>) -> Option<Vec<Seat>> {
         let seat = |(name, ranks): (&HostName, u32)| {
             let host = &self.hosts[name];
             let (slots, memory) = want.share(ranks, host);
@@ -148,7 +153,10 @@ impl Cluster {
     }
 
     /// The hosts that the job may go to, whatever their state, and how many ranks each takes when idle.
-    fn idle_rooms<'a>(&'a self, want: &'a Want<'_>) -> impl Iterator<Item = (&'a HostName, &'a Host, u32)> {
+    pub(super) fn idle_rooms<'a>(
+        &'a self,
+        want: &'a Want<'_>,
+    ) -> impl Iterator<Item = (&'a HostName, &'a Host, u32)> {
         let names = match want.needs.and_then(|needs| needs.hosts.as_ref()) {
             Some(list) => {
                 let suits =
@@ -159,24 +167,6 @@ impl Cluster {
         };
         let hosts = names.filter(|name| want.allows(name)).map(|name| (name, &self.hosts[name]));
         hosts.map(|(name, host)| (name, host, want.room(&host.stock.total, host)))
-    }
-
-    /// No placement on these hosts takes less.
-    pub fn footprint(&self, want: &Want<'_>) -> Footprint {
-        let (wanted, mut least) = (&want.resources, Footprint::of(&want.resources));
-        let suitable = || self.idle_rooms(want).filter(|&(.., room)| room > 0);
-        let takes_more_on_each_host = wanted.is_exclusive || wanted.memory > 0 || wanted.gpus > 0;
-        if takes_more_on_each_host && wanted.hosts.is_none() && wanted.ranks > 1 {
-            let roomiest =
-                suitable().map(|(name, _, room)| (name, room)).sorted_by_key(|&(_, room)| Reverse(room));
-            least.hosts = enough_of(roomiest, wanted).map_or(least.hosts, |hosts| hosts.len() as u64);
-        }
-        if wanted.is_exclusive {
-            let smallest =
-                suitable().map(|(_, host, _)| host.stock.total.slots).k_smallest(least.hosts as usize);
-            least.slots = least.slots.max(smallest.sum());
-        }
-        least
     }
 
     /// Whether the hosts could meet the request once they are idle.

@@ -77,14 +77,14 @@ fn of_task(seats: &[Seat]) -> Counts {
     [0, 1, sum(|seat| seat.slots.into()), sum(|seat| seat.memory), sum(|seat| seat.gpus.len() as u64)]
 }
 
-/// However it is placed, a task takes this much.
+/// What a task takes in one placement.
 pub struct Footprint {
     pub(super) hosts: u64,
     pub(super) slots: u64,
 }
 
 impl Footprint {
-    /// On hosts of any size.
+    /// The least, on hosts of any size.
     pub(super) fn of(wanted: &Resources) -> Self {
         Self {
             hosts: wanted.hosts.unwrap_or(1).into(),
@@ -148,12 +148,15 @@ impl Quotas {
     pub fn check_alone(
         job: &JobRecord,
         limits: &Limits,
-        least: impl FnOnce() -> Footprint,
+        footprints: impl FnOnce() -> Vec<Footprint>,
     ) -> Option<Excess> {
         if *limits == Limits::default() {
             return None;
         }
-        Self::default().excess(job, limits, least().counts(&job.spec.resources), None)
+        let excess =
+            |taken: Footprint| Self::default().excess(job, limits, taken.counts(&job.spec.resources), None);
+        let all: Vec<Excess> = footprints().into_iter().map(excess).collect::<Option<_>>()?;
+        all.into_iter().min_by_key(|excess| excess.wanted)
     }
 
     /// Why a task cannot start now, on these seats or else on any.

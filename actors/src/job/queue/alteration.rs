@@ -29,7 +29,7 @@ impl Queue {
             return Err(Refusal::UnknownHost(stranger.clone()));
         }
         let want = Want::of(job, rules);
-        let over_quota = || Quotas::check_alone(job, &rules.limits, || self.cluster.footprint(&want));
+        let over_quota = || Quotas::check_alone(job, &rules.limits, || self.cluster.footprints(&want));
         let impossible = self.cluster.shortfall(&want).map(Refusal::Impossible);
         impossible.or_else(|| over_quota().map(Refusal::OverQuota)).map_or(Ok(()), Err)
     }

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairing_messages::job::{JobRecord, Needs, Resources};
-use fairing_messages::request::Holder;
+use fairing_messages::job::{JobRecord, Needs, Resources, Seat};
+use fairing_messages::request::{Excess, Holder};
 use fairing_messages::{JobId, Timestamp};
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
@@ -210,9 +210,20 @@ impl Queue {
         let (record, rules) = (&self.jobs[&id].definition.record, self.cluster.rules());
         let want = Want::of(record, rules);
         let mut excess = self.quotas.check_start(record, None, &rules.limits, now);
-        let seats = excess.is_none().then(|| self.cluster.place(&want, now)).flatten();
+        let mut seats = excess.is_none().then(|| self.cluster.place(&want, now)).flatten();
         if seats.is_some() {
-            excess = self.quotas.check_start(record, seats.as_deref(), &rules.limits, now);
+            let check = |seats: Option<Vec<Seat>>| {
+                (self.quotas.check_start(record, seats.as_deref(), &rules.limits, now), seats)
+            };
+            (excess, seats) = check(seats);
+            if excess.is_some() {
+                let wanted = |excess: &Option<Excess>| excess.as_ref().map(|excess| excess.wanted);
+                for other in self.cluster.place_thriftily(&want, now).into_iter().map(Some).map(check) {
+                    if wanted(&other.0) < wanted(&excess) {
+                        (excess, seats) = other;
+                    }
+                }
+            }
         }
         let what = match (excess, seats) {
             (None, Some(seats)) => {
