@@ -511,6 +511,7 @@ pub enum Limit {
     ArrayTasks,
     Dependencies,
     TasksOneByOne,
+    TasksFollowed,
     Needs,
     NoteBytes,
     Ranks,

@@ -21,6 +21,7 @@ const MAX_NEEDS: usize = 256;
 const MAX_DEPENDENCIES: usize = 100_000;
 /// Each of them may have to be looked at when the job is submitted.
 const MAX_TASKS_ONE_BY_ONE: usize = 4_000_000;
+const MAX_TASKS_FOLLOWED: usize = 16_000_000;
 
 pub(super) fn at_most(what: Limit, size: usize, limit: usize) -> Result<(), Refusal> {
     if size <= limit { Ok(()) } else { Err(Refusal::OverLimit { what, limit: limit as u64 }) }
@@ -40,14 +41,11 @@ pub fn check_resources(wanted: &Resources) -> Result<(), Refusal> {
 
 /// The jobs whose tasks the job's dependencies name.
 pub(super) fn arrays_followed(spec: &JobSpec) -> BTreeSet<JobId> {
-    let followed = spec.after.iter().take(MAX_DEPENDENCIES);
-    followed
-        .filter(|one| one.on.index.is_some() || one.after.is_task_by_task())
-        .map(|one| one.on.job)
-        .collect()
+    let followed = spec.after.iter().filter(|one| one.on.index.is_some() || one.after.is_task_by_task());
+    followed.map(|one| one.on.job).collect()
 }
 
-/// Every task that a dependency names must exist. Whether the jobs do is for the queue to say.
+/// Every task that an admitted job's dependencies name must exist. Whether the jobs do is for the queue to say.
 pub(super) fn check_tasks_followed(spec: &JobSpec, arrays: &Arrays) -> Result<(), Refusal> {
     for &Dependency { on: Target { job, index }, after } in &spec.after {
         let Some(theirs) = arrays.get(&job) else { continue };
@@ -55,8 +53,8 @@ pub(super) fn check_tasks_followed(spec: &JobSpec, arrays: &Arrays) -> Result<()
             return Err(Refusal::UnknownTask(TaskId { job, index }));
         }
         if let Some(Array { indexes: own, .. }) = spec.array.as_ref().filter(|_| after.is_task_by_task()) {
-            let mut indexes = own.iter().take(MAX_TASKS_ONE_BY_ONE);
-            require(theirs == own || indexes.all(|index| theirs.contains(index)), Invalid::TaskByTask(job))?;
+            let has_all = theirs == own || own.iter().all(|index| theirs.contains(index));
+            require(has_all, Invalid::TaskByTask(job))?;
         }
     }
     Ok(())
@@ -88,10 +86,14 @@ pub(super) fn admit(submission: &mut Submission) -> Result<(), Refusal> {
     spec.after.sort_unstable();
     spec.after.dedup();
     at_most(Limit::Dependencies, spec.after.len(), MAX_DEPENDENCIES)?;
-    for Dependency { on, .. } in spec.after.iter().filter(|one| one.after.is_task_by_task()) {
+    for (arrays, Dependency { on, .. }) in
+        (1..).zip(spec.after.iter().filter(|one| one.after.is_task_by_task()))
+    {
         let own = spec.array.as_ref().filter(|_| on.index.is_none());
         let own = own.ok_or(Refusal::Invalid(Invalid::TaskByTask(on.job)))?;
-        at_most(Limit::TasksOneByOne, own.indexes.len() as usize, MAX_TASKS_ONE_BY_ONE)?;
+        let tasks = own.indexes.len() as usize;
+        at_most(Limit::TasksOneByOne, tasks, MAX_TASKS_ONE_BY_ONE)?;
+        at_most(Limit::TasksFollowed, tasks * arrays, MAX_TASKS_FOLLOWED)?;
     }
     if let Some(array) = &spec.array {
         require(!array.indexes.is_empty(), Invalid::Zero)?;

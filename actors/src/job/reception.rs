@@ -10,7 +10,7 @@ use fairing_messages::job::User;
 use fairing_messages::request::{HostChange, JobRequest, Limit, Refusal, Reply, Request, Submission};
 use tokio::sync::oneshot;
 
-use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, arrays_followed, at_most, check_tasks_followed};
+use super::admission::{MAX_NAME_BYTES, MAX_SLOTS, admit, arrays_followed, at_most, check_tasks_followed};
 use super::{Caller, JobsMessage, Ticket};
 use crate::endpoint::{Delivery, LinkEvent, Mail};
 use crate::host::{CheckupMessage, Directory, HostMessage, RosterMessage};
@@ -64,7 +64,7 @@ impl Reception {
             self.store.trouble().map_or(Ok(()), |trouble| Err(Refusal::Store(trouble)))?;
         }
         match request {
-            Request::Job(JobRequest::Submit(submission)) => self.submit(ticket, caller, submission),
+            Request::Job(JobRequest::Submit(submission)) => self.submit(ticket, caller, submission)?,
             Request::Job(request) => self.jobs.do_send(JobsMessage::Request(ticket, caller, request)),
             Request::Hosts => self.mail.do_send(ticket.answer(Ok(Reply::Hosts(self.hosts.views())))),
             Request::Cluster => {
@@ -101,16 +101,20 @@ impl Reception {
     }
 
     /// The queue forgets which tasks a job had once it has ended, so only the store can tell.
-    fn submit(&self, ticket: Ticket, caller: Caller, submission: Box<Submission>) {
+    fn submit(&self, ticket: Ticket, caller: Caller, mut submission: Box<Submission>) -> Result<(), Refusal> {
         let followed = arrays_followed(&submission.spec);
         let message =
             |ticket, submission| JobsMessage::Request(ticket, caller, JobRequest::Submit(submission));
         if followed.is_empty() {
-            return self.jobs.do_send(message(ticket, submission));
+            self.jobs.do_send(message(ticket, submission));
+            return Ok(());
         }
+        // Its limits bound the work of that check.
+        admit(&mut submission)?;
         self.pass_to_jobs(ticket, self.store.arrays(followed), |ticket, arrays| {
             check_tasks_followed(&submission.spec, &arrays).map(|()| message(ticket, submission))
         });
+        Ok(())
     }
 
     /// What the store has read goes on to the queue, which adds what it knows and answers.

@@ -182,6 +182,11 @@ impl Cluster {
         self.could_meet_with(want, |host| host.status.is_worth_waiting_for())
     }
 
+    /// The same, without the hosts that their load keeps from work.
+    pub fn working_hosts_could_meet(&self, want: &Want<'_>) -> bool {
+        self.could_meet_with(want, |host| host.status.keeper.is_some())
+    }
+
     /// Why the request could never be met.
     pub fn shortfall(&self, want: &Want<'_>) -> Option<Shortfall> {
         if self.could_meet_with(want, |_| true) {

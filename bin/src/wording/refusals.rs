@@ -166,6 +166,9 @@ fn over_limit(what: Limit, limit: u64) -> String {
         Limit::ScriptBytes => format!("a script may be at most {}", size(limit)),
         Limit::ArgumentBytes => format!("the arguments and environment may be at most {}", size(limit)),
         Limit::ArrayTasks => format!("an array may have at most {limit} tasks"),
+        Limit::TasksFollowed => {
+            format!("an array's tasks times its --after-each arrays may be at most {limit}")
+        }
         Limit::Dependencies => format!("a job may depend on at most {limit} others"),
         Limit::TasksOneByOne => format!("an array with --after-each may have at most {limit} tasks"),
         Limit::NoteBytes => format!("a job's comment and other notes may be at most {}", size(limit)),

@@ -44,15 +44,15 @@ fn a_project_is_for_its_members_and_a_label_opens_no_queue() {
     let (me, submit) =
         (cluster.shell("id -un").ok(), |options| cluster.fairing(format!("submit {options} -- true")));
     let me = me.trim();
-    submit("--project anything").ok();
+    let labelled = submit("--project anything --hold").id();
     submit("--project moon --queue closed").run().complains("is for other users and projects");
 
     cluster.reconfigure(format!("{queue}[projects]\nmoon.users = ['{me}']\nmars.users = ['bo']")).ok();
     submit("--project moon --queue closed").ok();
     submit("--project mars").run().complains("not a member of the project mars");
     submit("--project anything").run().complains("has no project \"anything\"");
-    let held = submit("--hold").id();
-    cluster.fairing(format!("alter {held} --project mars")).run().complains("not a member");
+    cluster.fairing(format!("alter {labelled} --time 5m")).ok();
+    cluster.fairing(format!("alter {labelled} --project mars")).run().complains("not a member");
     cluster.shell("sbatch -A mars --wrap true").run().exits(1).says("Invalid account");
     cluster.shell("qsub -P mar -b y true").run().exits(1).says("project \"mar\" does not exist");
 
@@ -192,6 +192,7 @@ fn each_kind_of_dependency_is_settled_across_a_restart() {
     submit(&cluster, "--after %.9").run().complains("has no task 9");
     let early = ["--after %", "--after-failure %", "--after-any %", "--after %.3", "--after-failure %.3"]
         .map(|options| submit(&cluster, options).id());
+    submit(&cluster, "--array 1-4000000 --after-each %,7,8,9,10").run().complains("at most 16000000");
     let by_task = submit(&cluster, "--array 1-3 --after-each % --hold").id();
     cluster.restart("n1");
     let late = submit(&cluster, "--array 1-3 --after-each %").id();

@@ -122,7 +122,7 @@ fn an_overloaded_host_takes_no_job_even_right_after_a_restart() {
         let series = format!("fairing_load{{name={name:?}}}");
         wait_until("its load", || cluster.agent("n2").metrics().get(&series) > 0.0);
         cluster.await_host("n2", "draining", &reason);
-        assert_eq!(cluster.job(job).state, "pending");
+        cluster.await_why(job, "a host that is not up");
         cluster.fairing(format!("cancel {job}")).ok();
     }
 }

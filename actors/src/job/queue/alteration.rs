@@ -19,9 +19,14 @@ impl Queue {
     }
 
     /// Fills in the site's defaults, and refuses what could never start.
-    pub(super) fn vet(&self, job: &mut JobRecord) -> Result<(), Refusal> {
+    /// The project that a job has been `accepted` with stays its own, whatever has become of it since.
+    pub(super) fn vet(&self, job: &mut JobRecord, accepted: Option<&str>) -> Result<(), Refusal> {
         let rules = self.cluster.rules();
-        let project = job.spec.project.as_ref().map(|name| self.projects().check(&job.owner.name, name));
+        let project =
+            job.spec.project.as_deref().map(|name| match self.projects().check(&job.owner.name, name) {
+                Err(_) if accepted == Some(name) => Ok(false),
+                verdict => verdict,
+            });
         rules.apply(&mut job.spec, &job.owner, project.transpose()? == Some(true))?;
         admission::check_spec(&job.spec)?;
         let lists = job.spec.needs.iter().flat_map(|needs| &needs.hosts);
@@ -52,7 +57,7 @@ impl Queue {
         if before == after {
             admission::check_spec(&record.spec)?;
         } else if job.running.is_empty() {
-            self.vet(&mut record)?;
+            self.vet(&mut record, old.record.spec.project.as_deref())?;
         } else {
             return Err(Refusal::PartlyRunning);
         }

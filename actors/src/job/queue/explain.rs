@@ -65,7 +65,7 @@ impl Queue {
         {
             return Some(Obstacle::Quota(excess));
         }
-        if !self.cluster.could_meet(&want) {
+        if !self.cluster.working_hosts_could_meet(&want) {
             return Some(self.cluster.shortfall(&want).map_or(Obstacle::HostsDown, Obstacle::Impossible));
         }
         let behind = first.filter(|&first| first != record.id && !self.cluster.has_reserved(record.id));

@@ -107,7 +107,7 @@ impl Queue {
         let id = JobId(self.last_id + 1);
         let mut record =
             JobRecord { id, owner: caller.user.clone(), origin: caller.host.clone(), submitted: now, spec };
-        self.vet(&mut record)?;
+        self.vet(&mut record, None)?;
         self.check_dependencies(&record.spec)?;
         if let Some(excess) = self.quotas.check_submission(&record, &self.cluster.rules().limits) {
             return Err(Refusal::OverQuota(excess));
