@@ -21,15 +21,27 @@ pub struct Host {
     user: Option<User>,
     namespace: Option<Namespace>,
     keeps_mounts: bool,
+    names_machine: bool,
     mounts: Option<String>,
     program: PathBuf,
 }
 
 impl Host {
     pub fn new(name: impl Into<String>, slots: u32) -> Self {
-        let (config, environment, user, namespace, keeps_mounts, mounts) = Default::default();
+        let (config, environment, user, namespace, keeps_mounts, names_machine, mounts) = Default::default();
         let (name, program) = (name.into(), "fairing".into());
-        Self { name, slots, config, environment, user, namespace, keeps_mounts, mounts, program }
+        Self {
+            name,
+            slots,
+            config,
+            environment,
+            user,
+            namespace,
+            keeps_mounts,
+            names_machine,
+            mounts,
+            program,
+        }
     }
 
     /// A binary that has been built with extensions.
@@ -65,6 +77,11 @@ impl Host {
     /// `ip netns exec` also hides the cgroup file system, so such a host tracks jobs as their subreaper.
     pub fn namespace(self, namespace: &Namespace) -> Self {
         Self { namespace: Some(namespace.clone()), ..self }
+    }
+
+    /// Like [`Self::namespace`], and its processes take its name for the machine's.
+    pub fn machine(self, namespace: &Namespace) -> Self {
+        Self { names_machine: true, ..self.namespace(namespace) }
     }
 
     /// Like [`Self::namespace`], but it keeps its cgroups, and the machine's `/etc/hosts`.
@@ -135,6 +152,10 @@ impl Agent {
         let (command, address) = match (namespace, mounts) {
             (Some(namespace), _) if self.host.keeps_mounts => {
                 (namespace.command_with_mounts(sandbox).arg("fairing"), namespace.address())
+            }
+            (Some(namespace), _) if self.host.names_machine => {
+                let unshare = namespace.command(sandbox).words("unshare --uts sh -ec");
+                (unshare.arg("hostname $0; exec fairing \"$@\"").arg(name), namespace.address())
             }
             (Some(namespace), _) => (namespace.command(sandbox).arg("fairing"), namespace.address()),
             (None, Some(script)) => {

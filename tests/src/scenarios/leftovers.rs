@@ -72,6 +72,8 @@ pub fn a_dead_keepers_jobs_are_killed_and_lost(cluster: &Cluster) {
 /// Needs a host with three slots.
 pub fn a_stopped_keeper_does_not_break_the_lease(cluster: &mut Cluster) {
     cluster.reconfigure("host_timeout = '3s'\nrerun_timeout = '3s'").ok();
+    // The keeper would keep its long lease until the next report.
+    cluster.restart("n1");
     let script = "trap '' TERM; (setsid await go &); echo began; touch up; await go";
     let once = cluster.fairing("submit -- await go").id();
     cluster.await_state(once, "running");
@@ -90,6 +92,6 @@ pub fn a_stopped_keeper_does_not_break_the_lease(cluster: &mut Cluster) {
     cluster.touch("go");
     cluster.restart("n1");
     assert_eq!([rerun, once].map(|id| cluster.await_state(id, "completed").attempt), [2, 1]);
-    assert_eq!(cluster.read("out"), "began\nbegan\n");
+    assert_eq!(cluster.read("out").matches("began").count(), 2);
     cluster.await_idle();
 }

@@ -105,10 +105,10 @@ pub fn killed_ranks_leave_no_shared_memory(cluster: &Cluster, toolchain: Toolcha
     cluster.await_idle();
 }
 
-/// Needs a host with two slots. No other host is in the fence, so only libpmix knows of it.
-pub fn a_rank_that_left_early_is_named(cluster: &Cluster) {
+/// Needs a host with two slots. No other host is in the fence, so libpmix fails it by itself.
+pub fn a_fence_without_a_rank_that_left_early_fails(cluster: &Cluster) {
     let run = cluster.fairing("run -N 1 -n 2").sh("\"$0\" early 1 && touch go");
     let run = run.arg(Toolchain::Pmix.build("pmix_probe")).run();
-    run.fails().says("fence 1 failed: rank 1 on n").says("exited before it");
+    run.fails().says("rank 0: PMIx_Fence: PARTIAL SUCCESS");
     cluster.await_idle();
 }

@@ -34,7 +34,7 @@ fn mpich_5() {
 fn libpmix_5_serves_every_library() {
     let (_turn, cluster) = (mpi_turn(), with_condas_libpmix());
     check(&cluster, CondaOpenMpi);
-    mpi::a_rank_that_left_early_is_named(&cluster);
+    mpi::a_fence_without_a_rank_that_left_early_fails(&cluster);
     let without_data = eight_ranks(&cluster, CondaOpenMpi, "").env("OMPI_MCA_pmix_base_collect_data", "0");
     assert_eq!(without_data.ok(), EIGHT_ON_FOUR);
     for library in [OpenMpi, CondaMpich] {

@@ -72,7 +72,7 @@ fn a_rank_that_has_exited_fails_the_step_without_a_deadline() {
 
 #[test]
 fn so_does_one_that_left_before_the_others_on_its_host_began_the_fence() {
-    mpi::a_rank_that_left_early_is_named(&Cluster::start(1, 3));
+    mpi::a_fence_without_a_rank_that_left_early_fails(&Cluster::start(1, 3));
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub fn three_hosts(network: &mut Network) -> Cluster {
     let cluster = Cluster::start_with(3, 2, |host| {
         let member = network.add();
         member.resolve(&names);
-        host.namespace(&member)
+        host.machine(&member)
     });
     let variables =
         "OMPI_ALLOW_RUN_AS_ROOT=1,OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1,OMPI_MCA_mpi_yield_when_idle=1";

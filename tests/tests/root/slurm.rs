@@ -83,7 +83,7 @@ fn mpiruns_ranks_are_charged_to_the_job_and_end_with_it() {
 #[test]
 fn killed_open_mpi_ranks_leave_no_shared_memory() {
     let (_turn, mut network) = (mpi_turn(), Network::default());
-    let cluster = Cluster::start_with(1, 4, |host| host.namespace(&network.add()));
+    let cluster = Cluster::start_with(1, 4, |host| host.machine(&network.add()));
     assert!(!cluster.fairing("run env").ok().contains("backing_directory"));
     mpi::killed_ranks_leave_no_shared_memory(&cluster, Toolchain::OpenMpi, ["fairing run", "srun"]);
 }
