@@ -92,3 +92,18 @@ fn a_shell_script_gets_its_profile_without_naming_a_shell() {
         assert_eq!(output_of(&cluster, "job.sh a"), output, "{first_line}");
     }
 }
+
+#[test]
+fn a_bash_script_is_run_and_not_sourced() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write(".bash_profile", "export BASH_ENV=~/modules KEPT=profile; cd /");
+    cluster.write("modules", "module() { echo loaded; }");
+    let checks =
+        r#"[ "$BASH_SOURCE" = "$0" ] && shopt -q login_shell && [ -e job.sh ] && [ ! -e /dev/fd/8 ]"#;
+    cluster.write(
+        "job.sh",
+        format!("#!/bin/bash -eu\n(return 0 2>/dev/null) || module\n{checks} && echo $KEPT $1"),
+    );
+    assert_eq!(output_of(&cluster, "-v KEPT=job job.sh a"), "loaded\njob a\n");
+    assert_eq!(output_of(&cluster, "-S /bin/bash job.sh b"), "loaded\nprofile b\n");
+}

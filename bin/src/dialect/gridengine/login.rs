@@ -12,10 +12,21 @@ use fairing_messages::OsText;
 use super::environment::{USUAL_PATH, USUAL_SHELL};
 
 /// Takes the shell, the part of `PATH` that gives way to the profile's, its options, the script and its arguments.
+///
+/// A bash script can tell that it is being sourced, and many then do nothing. So bash runs it, after a `BASH_ENV` that
+/// reads the profile. Left to bash, the profile would come first, and could replace that variable.
 const BOURNE: &str = r#"_usual=$1 _options=${2:+"set $2; "}; shift 2
-exec "$0" -l -c '_profiles_path=$PATH; command . /dev/fd/9 2>/dev/null; exec 9<&-
-PATH=$PATH:$_profiles_path; unset _profiles_path; cd "$PWD" || exit; '"$_options"'. "$0"' "$@" 9<<END
+exec 9<<END
 $(PATH=${PATH%:"$_usual"}; export -p)
+END
+_restore='_profiles_path=$PATH; command . /dev/fd/9 2>/dev/null; exec 9<&-
+PATH=$PATH:$_profiles_path; unset _profiles_path; cd "$PWD" || exit; '
+[ "${0##*/}" = bash ] || exec "$0" -l -c "$_restore$_options"'. "$0"' "$@"
+BASH_ENV=/dev/fd/8 exec "$0" --noprofile -l "$@" 8<<END
+unset BASH_ENV; exec 8<&-
+[ ! -r /etc/profile ] || . /etc/profile
+for _profile in ~/.bash_profile ~/.bash_login ~/.profile; do [ ! -r "\$_profile" ] || { . "\$_profile"; break; }; done; unset _profile
+$_restore [ ! -r "\${BASH_ENV-}" ] || . "\$BASH_ENV"; $_options
 END"#;
 
 /// Takes the same. With a command, only a dash before its name makes a C shell a login shell.
