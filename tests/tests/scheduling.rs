@@ -263,6 +263,50 @@ fn a_claim_on_a_limit_yields_to_what_is_brief_or_urgent_and_ends_with_its_job() 
 }
 
 #[test]
+fn a_claim_that_has_been_passed_does_not_pass_in_turn() {
+    let mut farm = with_slots_for_each_user(4, Box::new(|task| (seconds(10 * task.job.0), true)));
+    let high = JobSpec { priority: 1, ..job(4, Some(3600)) };
+    let [.., low, high] = [job(2, Some(10)), job(2, Some(20)), job(2, Some(3600)), high]
+        .map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(1000));
+    assert_eq!([high, low].map(|id| farm.start_of(id)), [Some(20), Some(60)]);
+}
+
+/// Each job runs for its place in `lengths`, and project `p` may have four slots.
+fn four_slots_for_the_project(slots: &[u32], lengths: &'static [u64]) -> Farm {
+    let projects = [("p".into(), Quota { slots: Some(4), ..Quota::default() })].into();
+    let rules = Rules { limits: Limits { projects, ..Limits::default() }, ..Rules::default() };
+    Farm::new(hosts(slots), rules, Box::new(|task| (seconds(lengths[task.job.0 as usize - 1]), true)))
+}
+
+fn on(hosts: &str, spec: JobSpec) -> JobSpec {
+    JobSpec { needs: Some(Needs { hosts: Some(hosts.parse().unwrap()), ..Needs::default() }.into()), ..spec }
+}
+
+#[test]
+fn a_claimant_that_waits_for_hosts_lets_jobs_pass_that_end_before_then() {
+    let mut farm = four_slots_for_the_project(&[4, 8], &[900, 3, 10, 1, 1]);
+    let charged = |ranks, time| in_project(job(ranks, Some(time)).resources);
+    let mut submit = |(host, spec)| farm.submit(1, on(host, spec)).unwrap();
+    let [.., wide] =
+        [("n1", job(4, Some(900))), ("n2", charged(1, 3)), ("n1", charged(4, 60))].map(&mut submit);
+    let [brief, long] = [("n2", charged(1, 100)), ("n2", charged(1, 1000))].map(submit);
+    farm.run_until(at(2000));
+    assert_eq!([brief, wide, long].map(|id| farm.start_of(id)), [3, 900, 910].map(Some));
+}
+
+#[test]
+fn a_job_that_is_over_a_limit_on_large_hosts_starts_when_a_small_one_is_free() {
+    let mut farm = four_slots_for_the_project(&[8, 2, 1], &[900, 4, 10]);
+    let alone = in_project(Resources { is_exclusive: true, ..Resources::default() });
+    let [.., alone] =
+        [on("n3", in_project(Resources::default())), on("n2", job(1, None)), on("n1,n2", alone)]
+            .map(|spec| farm.submit(1, spec).unwrap());
+    farm.run_until(at(2000));
+    assert_eq!(farm.start_of(alone), Some(4));
+}
+
+#[test]
 fn a_wide_job_keeps_its_reservation_while_its_hosts_are_above_a_load_threshold() {
     let mut farm = farm(&[2, 2], &[10, 50, 10]);
     let [_, _, wide, small] = [job(2, None), job(2, None), job(4, None), array(100, job(1, None))]

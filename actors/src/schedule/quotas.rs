@@ -44,17 +44,19 @@ struct Claim {
     owner: String,
     priority: i32,
     wanted: Counts,
+    /// When hosts will have room for it, once it has been seen to wait for those too.
+    hosts_due: Timestamp,
 }
 
 impl Holdings {
-    /// When there will be room for the claim.
+    /// When the claimant can start.
     fn due(&self, claim: &Claim, ceilings: Ceilings, now: Timestamp) -> Timestamp {
-        let (mut counts, mut due, mut returns) = (self.counts, now, self.returns.iter());
+        let (mut counts, mut due, mut returns) = (self.counts, now.max(claim.hosts_due), self.returns.iter());
         while first_over(counts, claim.wanted, ceilings).is_some() {
             let Some((&(ends, _), &freed)) = returns.next() else {
                 return due.max(Term { started: now, ends: None }.expected_end(now));
             };
-            (counts, due) = (change(counts, freed, false), ends);
+            (counts, due) = (change(counts, freed, false), due.max(ends));
         }
         due
     }
@@ -171,17 +173,40 @@ impl Quotas {
     }
 
     /// Keeps what is given back for this job, unless that is being done for one ahead of it.
-    pub fn claim(&mut self, job: &JobRecord, seats: Option<&[Seat]>, holder: &Holder, limits: &Limits) {
+    /// Returns the job of its owner's that it has passed, which must give up its other claims and its seniority.
+    pub fn claim(
+        &mut self,
+        job: &JobRecord,
+        seats: Option<&[Seat]>,
+        holder: &Holder,
+        limits: &Limits,
+    ) -> Option<JobId> {
         let wanted = of_start(job, seats);
         if self.claim_ahead_of(job, holder).is_some()
             || Self::default().excess(job, limits, wanted, None).is_some()
         {
-            return;
+            return None;
         }
         self.claims_made += 1;
         self.seniority.entry(job.id).or_insert(self.claims_made);
-        let claim = Claim { job: job.id, owner: job.owner.name.clone(), priority: job.spec.priority, wanted };
-        self.claims.insert(holder.clone(), claim);
+        let (owner, priority) = (job.owner.name.clone(), job.spec.priority);
+        let claim = Claim { job: job.id, owner, priority, wanted, hosts_due: Timestamp(0) };
+        let old = self.claims.insert(holder.clone(), claim)?;
+        (old.owner == job.owner.name && old.priority < priority).then_some(old.job)
+    }
+
+    /// The job waits for hosts now. Says whether that leaves others more time under its limits.
+    pub fn put_off_claims(&mut self, job: &JobRecord, hosts_due: impl FnOnce() -> Option<Timestamp>) -> bool {
+        if !self.seniority.contains_key(&job.id) {
+            return false;
+        }
+        let (due, mut is_later) = (hosts_due().unwrap_or_default(), false);
+        for holder in Holder::of(job) {
+            if let Some(claim) = self.claims.get_mut(&holder).filter(|claim| claim.job == job.id) {
+                is_later |= std::mem::replace(&mut claim.hosts_due, due) < due;
+            }
+        }
+        is_later
     }
 
     /// Says whether the job had claimed anything.

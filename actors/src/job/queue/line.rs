@@ -42,7 +42,7 @@ type Rank = (Reverse<i32>, JobId);
 pub(super) enum Await {
     Hosts,
     Quota(Holder),
-    /// Fewer or smaller hosts than are free now, on which it would keep within its limit.
+    /// Fewer or smaller hosts than are free now, or more of its limit. Any task's end may bring them.
     BetterFit,
 }
 
@@ -232,12 +232,19 @@ impl Queue {
                 return Try::Started;
             }
             (_, None) if !self.cluster.could_meet(&want) => Await::Hosts,
-            (None, None) => return Try::DoesNotFit,
+            (None, None) => {
+                if self.quotas.put_off_claims(record, || self.cluster.estimate(&want, now)) {
+                    self.line.quota_freed(record, &mut self.shares);
+                }
+                return Try::DoesNotFit;
+            }
             // A reservation would keep idle the very seats that it may not have.
             (Some(excess), Some(_)) if excess.wanted > excess.limit && excess.held == 0 => Await::BetterFit,
             (Some(excess), seats) => {
-                self.quotas.claim(record, seats.as_deref(), &excess.holder, &rules.limits);
-                return Try::Awaits(Await::Quota(excess.holder));
+                let passed = self.quotas.claim(record, seats.as_deref(), &excess.holder, &rules.limits);
+                passed.into_iter().for_each(|passed| self.give_up_claims(passed));
+                // With seats, it would be within the limit on smaller ones.
+                return Try::Awaits(seats.map_or(Await::Quota(excess.holder), |_| Await::BetterFit));
             }
         };
         self.give_up_claims(id);
