@@ -161,10 +161,15 @@ impl HostState {
     }
 }
 
+/// The threshold of such a load value is the least that a host must have, rather than the most.
+pub fn has_floor(load_value: &str) -> bool {
+    load_value.ends_with("_free")
+}
+
 /// Why a host takes no new work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sidelined {
-    /// This load value is above its threshold.
+    /// This load value is past its threshold.
     Overloaded {
         name: String,
         limit: f64,

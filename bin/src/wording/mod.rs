@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
-use fairing_messages::host::{Fault, HostView, Sidelined};
+use fairing_messages::host::{Fault, HostView, Sidelined, has_floor};
 use fairing_messages::request::Target;
 use fairing_messages::{HostName, IndexSet, Timestamp};
 use fairing_node::client::Notice;
@@ -51,6 +51,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 pub fn sidelined(why: &Sidelined) -> String {
     match why {
+        Sidelined::Overloaded { name, limit } if has_floor(name) => format!("{name} is below {limit}"),
         Sidelined::Overloaded { name, limit } => format!("{name} is above {limit}"),
         Sidelined::Unmeasured(name) => {
             format!("{name} has a threshold but no value, since a load sensor is silent; see the agent's log")

@@ -128,6 +128,15 @@ fn an_overloaded_host_takes_no_job_even_right_after_a_restart() {
 }
 
 #[test]
+fn a_threshold_on_what_is_free_is_a_floor() {
+    let cluster = Cluster::start(1, 1);
+    cluster.reconfigure("load_thresholds.memory_free = 1e15").ok();
+    cluster.await_host("n1", "draining", "memory_free is below 1000000000000000");
+    cluster.reconfigure("load_thresholds.memory_free = 1").ok();
+    cluster.fairing("run true").ok();
+}
+
+#[test]
 fn a_sites_program_keeps_the_log_json_and_dies_with_its_agent() {
     let mut cluster = Cluster::of([Host::new("n1", 1).env("FAIRING_LOG_FORMAT", "json")]);
     let check = script(&cluster, "check", "sleep 985 & echo 'no \"fan\"' >&2; wait");

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairing_messages::host::{
-    Capacity, HostRecord, HostState, HostView, LOAD_1, Load, SILENT_SENSORS, Sidelined,
+    Capacity, HostRecord, HostState, HostView, LOAD_1, Load, SILENT_SENSORS, Sidelined, has_floor,
 };
 use fairing_messages::job::{Cause, JobSignal, Outcome, Usage};
 use fairing_messages::keeper::{Condition, Definition, Launch};
@@ -231,8 +231,10 @@ impl ExecHost {
         let by_hand = self.record.drained.clone().map(|(by, note)| Sidelined::Drained { by, note });
         let overloaded = || {
             let load = self.load.as_ref()?;
-            let (name, &limit) =
-                self.thresholds.iter().find(|&(name, limit)| load.get(name) > Some(limit))?;
+            let (name, &limit) = self.thresholds.iter().find(|&(name, limit)| {
+                load.get(name)
+                    .is_some_and(|value| if has_floor(name) { value < limit } else { value > limit })
+            })?;
             Some(Sidelined::Overloaded { name: name.clone(), limit })
         };
         // Nobody knows which values a silent sensor would have given.
