@@ -20,5 +20,5 @@ pub use cluster::Cluster;
 pub use occupancy::{Occupancy, Portions};
 pub use placement::Want;
 pub use quotas::Quotas;
-pub use rules::{DEFAULT_QUEUE, HostRules, Limits, ProjectRules, QueueRules, Quota, Rules};
+pub use rules::{DEFAULT_QUEUE, HostRules, Limits, ProjectRules, QueueRules, Quota, Rules, is_open};
 pub use steps::place_step;

@@ -173,10 +173,8 @@ impl Rules {
                 || Refusal::UnknownQueue(spec.queue.clone(), self.queue_names().map(Into::into).collect());
             return (spec.queue == DEFAULT_QUEUE).then_some(()).ok_or_else(unknown);
         };
-        let project = spec.project.as_ref().filter(|_| is_in_project);
-        let lists = [(&queue.users, Some(&owner.name)), (&queue.projects, project)];
-        let admits = lists.into_iter().filter_map(|(list, name)| Some((list.as_ref()?, name)));
-        if admits.map(|(list, name)| name.is_some_and(|name| list.contains(name))).max() == Some(false) {
+        let project = spec.project.as_deref().filter(|_| is_in_project);
+        if !is_open(&queue.users, |user| user == owner.name, &queue.projects, |name| Some(name) == project) {
             return Err(Refusal::QueueIsClosed(spec.queue.clone()));
         }
         wanted.time = wanted.time.or(queue.default_time).or(queue.max_time);
@@ -185,4 +183,16 @@ impl Rules {
             None => Ok(()),
         }
     }
+}
+
+/// Whether a queue with these lists takes a job of one of these users or projects.
+pub fn is_open(
+    users: &Option<BTreeSet<String>>,
+    is_user: impl Fn(&str) -> bool,
+    projects: &Option<BTreeSet<String>>,
+    is_project: impl Fn(&str) -> bool,
+) -> bool {
+    users.is_none() && projects.is_none()
+        || users.iter().flatten().any(|name| is_user(name))
+        || projects.iter().flatten().any(|name| is_project(name))
 }

@@ -94,12 +94,13 @@ fn a_host_shows_what_it_has_left_and_the_cluster_its_settings() {
 
 #[test]
 fn qselect_names_queue_instances() {
-    let cluster =
-        Cluster::start_with(2, 1, |host| host.config("queues.own = { hosts = 'n2', users = ['ann'] }"));
+    let rules = "queues.own = { hosts = 'n2', users = ['ann'], projects = ['p'] }\nprojects.p.users = ['cy']";
+    let cluster = Cluster::start_with(2, 1, |host| host.config(rules));
     cluster.fairing("hosts drain n1").ok();
     for (options, names) in [
         ("-pe smp -U ann", "all.q@n1\nall.q@n2\nown@n2\n"),
         ("-q '*@n2' -U bo", "all.q@n2\n"),
+        ("-q own -U cy", "own@n2\n"),
         ("-qs d", "all.q@n1\n"),
     ] {
         assert_eq!(cluster.shell(format!("qselect {options}")).ok(), names);

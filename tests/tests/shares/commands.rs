@@ -101,6 +101,8 @@ fn an_import_replaces_access_lists_by_their_users() {
     for project in ["barred", "theirs", "shut"] {
         site.fairing(format!("submit --project {project} -- true")).run().complains("not a member");
     }
+    site.write("projects/barred", "name barred\nxacl others");
+    site.fairing("shares import .").run().complains("@wheel\" cannot be shut out");
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! `qselect`: the names of queue instances, for scripts that loop over hosts.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use fairing_actors::schedule::is_open;
 
 use super::site;
 use super::tables::QSELECT;
 use super::values::any_matches;
 use crate::commands::connect;
+use crate::commands::shares::Manager;
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     let (parsed, cluster) = (QSELECT.parse(arguments)?, connect()?.cluster()?);
@@ -17,9 +20,15 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
     // Every queue has every parallel environment.
     let is_known = site::parallel_environments(&cluster).keys().any(|name| any_matches(&environments, name));
     ensure!(environments.is_empty() || is_known, "no such parallel environment");
+    let mut projects = BTreeSet::new();
+    for user in &users {
+        projects.extend(Manager::connect()?.open_to(Some(user))?);
+    }
     let admits = |queue: &str| {
-        let list = cluster.queues.iter().find(|view| view.name == queue).and_then(|view| view.users.as_ref());
-        users.is_empty() || list.is_none_or(|list| list.iter().any(|user| any_matches(&users, user)))
+        let Some(view) = cluster.queues.iter().find(|view| view.name == queue) else { return false };
+        let (is_user, is_project) =
+            (|user: &str| any_matches(&users, user), |name: &str| projects.contains(name));
+        users.is_empty() || is_open(&view.users, is_user, &view.projects, is_project)
     };
     let mut instances = site::instances(&cluster);
     instances

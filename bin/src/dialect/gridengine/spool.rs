@@ -53,6 +53,12 @@ pub fn read(folder: &Path, now: Timestamp) -> Result<Import> {
             let mut project = record.project()?;
             (project.allowed, project.excluded) =
                 (members(&project.allowed, &lists), members(&project.excluded, &lists));
+            let group = project.excluded.iter().find(|name| name.starts_with('@'));
+            if let Some((group, field)) = group.zip(record.get("xacl")) {
+                let problem =
+                    format!("the group {} cannot be shut out; list its users instead", excerpt(group));
+                return Err(field.mistake(problem));
+            }
             let payer = Payer { user: None, project: Some(project.name.clone()) };
             add(record.get("name"), payer, history(&record, now)?)?;
             Ok(project)
