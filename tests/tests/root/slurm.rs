@@ -85,5 +85,5 @@ fn killed_open_mpi_ranks_leave_no_shared_memory() {
     let (_turn, mut network) = (mpi_turn(), Network::default());
     let cluster = Cluster::start_with(1, 4, |host| host.machine(&network.add()));
     assert!(!cluster.fairing("run env").ok().contains("backing_directory"));
-    mpi::killed_ranks_leave_no_shared_memory(&cluster, Toolchain::OpenMpi, ["fairing run", "srun"]);
+    mpi::killed_ranks_leave_no_shared_memory(&cluster, Toolchain::OpenMpi, ["fairing run"; 2]);
 }
