@@ -3,7 +3,7 @@ fn main() {
     check_the_environment();
 }
 
-/// Loading libgcc_s would be a twentieth of what a submission takes.
+/// Every command would otherwise have to load libgcc_s.
 fn link_the_unwinder() {
     if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "gnu") {
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");

@@ -155,7 +155,10 @@ impl Node {
         let Self { home, config, private, .. } = self;
         self.stop_on_request()?;
         let scrapes = self.metrics_port()?;
-        step_server::topology::refresh(home, *private);
+        step_server::topology::refresh(
+            home,
+            *private && config.listen.is_some_and(|at| at.ip().is_loopback()),
+        );
         let recorder = metrics::install()?;
         let (identity, cluster_port) = founding::establish(self).await?;
         // It starts while the store is read.

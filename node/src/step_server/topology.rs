@@ -16,15 +16,16 @@ pub const NAME: &str = "fairing-hwloc";
 const VARIABLE: &str = "HWLOC_XMLFILE";
 /// `HWLOC_TYPE_FILTER_KEEP_IMPORTANT`: the devices by which MPI libraries choose a network.
 const KEEP_IMPORTANT: c_int = 3;
-/// hwloc then takes Linux's word, and does not question each processor for details of its caches. In a
-/// virtual machine, that takes longer than all the rest of a private cluster's life.
-const IN_A_HURRY: (&str, &str) = ("HWLOC_COMPONENTS", "-x86");
+const NO_PLUGINS: (&str, &str) = ("HWLOC_PLUGINS_PATH", "");
+/// For a private cluster on one machine, which has no network to choose. In a virtual machine, questioning
+/// each processor and each PCI device takes longer than all the rest of that cluster's life.
+const IN_A_HURRY: [(&str, &str); 2] = [("HWLOC_COMPONENTS", "-x86,-pci,-linux:pci"), NO_PLUGINS];
 
 /// Runs in a process of its own, so that hwloc's plugins never enter the agent. A host may lack hwloc.
 pub fn refresh(home: &Home, is_hurried: bool) {
     let _ = std::fs::remove_file(home.topology());
     let mut probe = tokio::process::Command::from(crate::sys::helper(NAME));
-    probe.arg(home.topology()).envs(is_hurried.then_some(IN_A_HURRY));
+    probe.arg(home.topology()).envs(IN_A_HURRY.into_iter().filter(|_| is_hurried));
     probe.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
     actix::spawn(probe.status());
 }
@@ -33,10 +34,8 @@ pub fn settings(home: &Home, environment: &mut Environment) {
     if home.topology().exists() {
         environment.push(VARIABLE, home.topology());
         environment.push("HWLOC_THISSYSTEM", "1");
-    } else {
-        environment.push(IN_A_HURRY.0, IN_A_HURRY.1);
     }
-    environment.push("HWLOC_PLUGINS_PATH", "");
+    environment.push(NO_PLUGINS.0, NO_PLUGINS.1);
 }
 
 /// In a step server, the file that holds the layout.
