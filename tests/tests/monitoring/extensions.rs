@@ -203,3 +203,15 @@ fn an_extension_hears_of_jobs_and_hosts_and_the_log_can_be_json() {
     assert_eq!(kinds(heard("n1")), "Submitted Started Ended Submitted Ended");
     assert_eq!(kinds(heard("n2")), "Arrived Left");
 }
+
+#[test]
+fn rust_log_filters_by_target_and_a_mistake_in_it_hides_nothing() {
+    let log_with = |filter: &str| {
+        let cluster = Cluster::of([Host::new("n1", 1).env("RUST_LOG", filter)]);
+        cluster.fairing("run true").ok();
+        cluster.agent("n1").log()
+    };
+    assert!(!log_with("info, fairing_actors=warn").contains("host changed state"));
+    let log = log_with("info,fairing_actors=loud");
+    assert!(log.contains("RUST_LOG is ignored") && log.contains("host changed state"), "{log}");
+}
