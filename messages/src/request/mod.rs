@@ -1,5 +1,8 @@
 //! What clients ask of the manager. Every request can safely be repeated.
 
+mod obstacle;
+mod refusal;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -8,12 +11,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::obstacle::*;
+pub use self::refusal::*;
 use crate::accounts::{Statement, UsageQuery};
 use crate::checkup::{Accounts, Checkup};
 use crate::host::{ClusterView, HostView};
 use crate::job::{
-    Dependency, JobRecord, JobSignal, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord,
-    Warning, Wish,
+    JobRecord, JobSignal, JobSpec, Needs, Outcome, Program, Resources, Standing, TaskRecord, Warning, Wish,
 };
 use crate::packed_page::PackedPage;
 use crate::settings::Version;
@@ -295,77 +299,6 @@ pub struct Listing {
     pub obstacle: Option<Obstacle>,
 }
 
-/// What a waiting task waits for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Obstacle {
-    Held,
-    /// Held by a restore.
-    Restored,
-    /// All that wait have been set aside, and the first for this exit status.
-    SetAside(u8),
-    Dependency(Dependency),
-    /// An earlier job of its owner's has its name.
-    Namesake,
-    Begin(Timestamp),
-    ArrayLimit(u32),
-    Quota(Excess),
-    Resources {
-        lack: Lack,
-        /// The job that is first in line, if that is another.
-        behind: Option<JobId>,
-        /// The latest that it should start, where time limits tell.
-        start: Option<Timestamp>,
-    },
-    Behind(JobId),
-    /// The hosts or the rules have changed since it was accepted.
-    Impossible(Shortfall),
-    /// Only hosts that are not up could take it.
-    HostsDown,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lack {
-    Slots,
-    Memory,
-    Gpus,
-    Consumable(String),
-    /// It would fit, but would delay this job.
-    Reserved(JobId),
-}
-
-/// The arithmetic of a limit on a user or a project.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Excess {
-    pub holder: Holder,
-    pub measure: Measure,
-    pub limit: u64,
-    pub held: u64,
-    pub wanted: u64,
-    /// There would be room, but for what this job is waiting for.
-    pub kept_for: Option<JobId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Holder {
-    User(String),
-    Project(String),
-}
-
-impl Holder {
-    pub fn of(job: &JobRecord) -> impl Iterator<Item = Self> + use<> {
-        [Self::User(job.owner.name.clone())].into_iter().chain(job.spec.project.clone().map(Self::Project))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Measure {
-    Jobs,
-    Running,
-    Slots,
-    Memory,
-    Gpus,
-}
-
 /// What a new host needs to join.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Token {
@@ -380,148 +313,6 @@ impl std::fmt::Debug for Token {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Token").field("manager", &self.manager).finish_non_exhaustive()
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
-    /// The agent has no link to the manager.
-    ManagerAway,
-    /// The link to the manager broke, so the request may or may not have been carried out.
-    ManagerLost,
-    /// The agent runs without root, for this user alone.
-    OnlyUser(u32),
-    RootNotTrusted(HostName),
-    NotAdministrator,
-    /// An administrator has asked from a host that confers no authority.
-    NotAdminHost(HostName),
-    NotOwner {
-        owner: String,
-    },
-    UnknownJob(JobId),
-    UnknownTask(TaskId),
-    /// With those that there are.
-    UnknownQueue(String, Vec<String>),
-    QueueIsClosed(String),
-    UnknownProject(String),
-    ProjectIsClosed(String),
-    TooLong {
-        queue: String,
-        most: Duration,
-    },
-    UnknownConsumable(String),
-    OverQuota(Excess),
-    StepTooBig(JobId, Shortfall),
-    /// Some tasks are running with the resources that were to be changed.
-    PartlyRunning,
-    MayNotRerun,
-    NameTaken(HostName),
-    UnknownHost(HostName),
-    HostIsBusy {
-        host: HostName,
-        running: u64,
-    },
-    HostIsManager,
-    Configuration(String),
-    NothingRunning,
-    NotWaiting,
-    NotRunning,
-    /// An operation on whole jobs was asked of one task.
-    WholeJobsOnly,
-    Impossible(Shortfall),
-    Invalid(Invalid),
-    OverLimit {
-        what: Limit,
-        limit: u64,
-    },
-    Store(String),
-}
-
-/// The arithmetic of a request that the hosts could not meet even when idle.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shortfall {
-    NoHosts,
-    /// None is in the queue, on the list and has the features.
-    NoSuchHosts {
-        queue: String,
-        needs: Option<Box<Needs>>,
-    },
-    Consumable {
-        name: String,
-        wanted: u64,
-        largest: u64,
-        is_pooled: bool,
-    },
-    MemoryPerSlot {
-        slots: u64,
-        each: u64,
-        largest: u64,
-    },
-    Cpus {
-        wanted: u32,
-        largest: u32,
-    },
-    Memory {
-        wanted: u64,
-        largest: u64,
-    },
-    Gpus {
-        wanted: u32,
-        largest: u32,
-    },
-    Hosts {
-        wanted: u32,
-        slots_each: u64,
-        suitable: u32,
-    },
-    Slots {
-        ranks: u32,
-        cpus: u32,
-        room_for: u64,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Invalid {
-    /// A count of ranks, hosts, CPUs or tasks, or a time limit, is zero.
-    Zero,
-    FewerRanksThanHosts {
-        ranks: u32,
-        hosts: u32,
-    },
-    /// A name is empty or holds a control character.
-    Name,
-    /// The program is missing, holds a NUL, or does not fit the kind of job.
-    Program,
-    /// A simulated job has no time, or is not a batch job.
-    Simulation,
-    /// The job is no array, or has a task that this one has not.
-    TaskByTask(JobId),
-    /// The warning signal would not come after the start.
-    Warning,
-    /// A job that is no array was given a limit on its running tasks.
-    ArrayLimit,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Limit {
-    NameBytes,
-    PathBytes,
-    ScriptBytes,
-    ArgumentBytes,
-    ArrayTasks,
-    Dependencies,
-    TasksOneByOne,
-    TasksFollowed,
-    Needs,
-    NoteBytes,
-    Ranks,
-    QueuedJobs,
-    QueuedBytes,
-    OpenRequests,
-    Checkups,
-    Hosts,
-    Slots,
-    Periods,
 }
 
 pub type Answer = Result<Reply, Refusal>;
