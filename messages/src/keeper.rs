@@ -95,7 +95,7 @@ pub enum ToKeeper {
     Lease(Uptime),
     /// Report the usage of all that is running.
     Sample,
-    /// Forget all definitions, and send a complete report.
+    /// Forget all definitions, name the steps that ended last, and send a complete report.
     Census,
     /// Start this step's server, unless that was done before.
     StartStep(Arc<Plan>),

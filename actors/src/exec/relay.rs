@@ -291,6 +291,7 @@ impl Handler<StepGone> for Relay {
         {
             self.bid_farewell(attendee, error);
         }
+        self.count();
     }
 }
 

@@ -1,6 +1,6 @@
 //! Steps and their fences outlive agents.
 
-use fairing_tests::harness::{Cluster, Signal};
+use fairing_tests::harness::{Cluster, Signal, wait_until};
 
 /// Restarts the hosts while a fence waits for rank 3, and lets that rank arrive while they are down.
 fn a_fence_survives_the_restart_of(hosts: &[&str]) {
@@ -47,8 +47,9 @@ fn a_stream_of_fences_and_output_survives_restarts_at_any_moment() {
     let script = "for round in $(seq 60); do echo $FAIRING_RANK: $(fairing gather $round); done";
     for algorithm in ["ring", "tree"] {
         let mut run = cluster.fairing(format!("run -N 3 --fence {algorithm}")).sh(script).spawn();
-        for (turn, host) in (1..).zip(["n2", "n1", "n3", "n1", "n2"]) {
-            run.await_lines(":", 25 * turn);
+        // The last turn comes after the last line, while the step is ending.
+        for (turn, host) in (1..).zip(["n2", "n1", "n3", "n1", "n2", "n1"]) {
+            run.await_lines(":", 30 * turn);
             cluster.restart(host);
         }
         let output = run.finish().ok();
@@ -58,6 +59,26 @@ fn a_stream_of_fences_and_output_survives_restarts_at_any_moment() {
         }
         cluster.await_idle();
     }
+}
+
+#[test]
+fn a_new_agent_keeps_no_frames_for_a_step_that_has_ended_on_its_host() {
+    let mut cluster = Cluster::start_with(2, 1, |host| host.config("kill_grace = '10m'"));
+    let script = "[ $FAIRING_HOST = n2 ] || trap '' TERM; fairing gather data; await go";
+    let mut run = cluster.fairing("run -N 2").sh(script).spawn();
+    run.await_lines("data", 2);
+    cluster.fairing("cancel 1").ok();
+    wait_until("the step to end on n2", || cluster.agent("n2").metrics().get("fairing_steps") == 0.0);
+
+    let sent = |cluster: &Cluster| cluster.agent("n1").metrics().get("fairing_fence_frames_sent_total");
+    let before = sent(&cluster);
+    cluster.restart("n2");
+    wait_until("n1 to send its frame again", || sent(&cluster) > before);
+    cluster.fairing_on("n2", "hosts").ok();
+
+    cluster.touch("go");
+    run.finish().fails();
+    cluster.await_idle();
 }
 
 #[test]

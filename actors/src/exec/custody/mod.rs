@@ -11,7 +11,7 @@ mod seat;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,12 +20,14 @@ use fairing_messages::job::{Cause, LaunchStage, Loss, Outcome, Usage, User};
 use fairing_messages::keeper::{Condition, Definition, FromKeeper, JobsReport, Launch, Order, ToKeeper};
 use fairing_messages::settings::HostSettings;
 use fairing_messages::step::Plan;
-use fairing_messages::{AttemptId, HostName, JobId, KeeperId, Uptime};
+use fairing_messages::{AttemptId, HostName, JobId, KeeperId, StepId, Uptime};
 
 pub use self::effects::{Effect, Event, Grant, Now, Role, Unit, Work};
 pub use self::health::PROBE;
 use self::rules::Rules;
 use self::seat::{Commons, Seat};
+
+const REMEMBER_STEPS: usize = 1024;
 
 /// How an attempt ended here, and what it used.
 pub type Ending = (AttemptId, Outcome, Usage);
@@ -52,6 +54,8 @@ pub struct Custody {
     taken_cores: BTreeSet<u32>,
     /// Until the manager has stored them. Some may be from an earlier keeper of the same id.
     ended: BTreeMap<AttemptId, (Outcome, Usage)>,
+    /// The latest to end. A new agent would take their fence frames for early ones, and keep them.
+    past_steps: VecDeque<StepId>,
     /// The condition that the agent knows. Nothing, if it is owed one.
     told: Option<Condition>,
     is_shutting_down: bool,
@@ -76,6 +80,7 @@ impl Custody {
                 .into_iter()
                 .map(|(attempt, outcome, usage)| (attempt, (outcome, usage)))
                 .collect(),
+            past_steps: VecDeque::new(),
             told: None,
             is_shutting_down: false,
             commons: Commons::default(),
@@ -242,6 +247,8 @@ impl Custody {
 
     fn take_census(&mut self) {
         self.forget_definitions();
+        let gone = self.past_steps.iter().map(|&step| FromKeeper::StepGone(step, None));
+        self.commons.effects.extend(gone.map(Effect::Tell));
         let seats = |seated| self.seats.iter().filter(move |(_, seat)| seat.was_seated() == seated);
         self.commons.news = JobsReport {
             complete: Some(self.id),
@@ -275,6 +282,10 @@ impl Custody {
                 self.with_seat(attempt, instant, |seat, commons| seat.on_furnished(result, commons, instant))
             }
             Event::Gone(Unit { attempt, role }, result) => {
+                if let Role::Step(step) = role {
+                    self.past_steps.push_front(step);
+                    self.past_steps.truncate(REMEMBER_STEPS);
+                }
                 self.with_seat(attempt, instant, |seat, commons| seat.on_gone(role, result, commons, instant))
             }
             Event::Used(attempt, usage) => self.with_seat(attempt, instant, |seat, commons| {
